@@ -1,0 +1,1 @@
+"""The `delayed-fusion` command. Each subcommand is one module."""

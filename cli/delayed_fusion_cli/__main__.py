@@ -1,0 +1,3 @@
+from delayed_fusion_cli.main import main
+
+main()

@@ -1,0 +1,43 @@
+"""The entry point, which turns every expected failure into one line."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion_cli.console import complain
+from delayed_fusion_cli.export import export
+from delayed_fusion_cli.serve import serve
+from delayed_fusion_cli.transcribe import transcribe
+
+app = typer.Typer(
+    help="Speech recognition in which an LLM steers a CTC model's beam search.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (transcribe, export, serve):
+    app.command()(command)
+
+
+def main() -> None:
+    log = logging.getLogger("delayed_fusion")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        sys.exit(app(prog_name="delayed-fusion", standalone_mode=False))
+    except typer.TyperException as error:
+        if message := error.format_message():
+            complain(message)
+        sys.exit(2)
+    except (DelayedFusionError, OSError) as error:
+        complain(error)
+    except ModuleNotFoundError as error:
+        complain(
+            f"{error.name} is not installed: use --url, or install the 'local' or 'server' extra"
+        )
+    sys.exit(1)

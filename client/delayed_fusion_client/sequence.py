@@ -1,0 +1,81 @@
+"""One Triton sequence, on a gRPC stream of its own, with one chunk in flight."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import grpc
+import numpy as np
+from numpy.typing import NDArray
+from tritonclient.grpc.aio import InferenceServerClient, InferInput
+from tritonclient.utils import np_to_triton_dtype
+
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.options import Options
+from delayed_fusion.results import Update
+from delayed_fusion.wire import MODEL, OUTPUTS, unpack_update
+from delayed_fusion_client.errors import DeadlineError, ServerError, UnavailableError, from_message
+
+
+class Sequence:
+    def __init__(
+        self, triton: InferenceServerClient, url: str, options: Options, timeout: float
+    ) -> None:
+        self._triton = triton
+        self._url = url
+        self._options = options
+        self._timeout = timeout
+        # Random, because a START takes over any live sequence with its id, whoever owns it.
+        self._id = secrets.randbits(63) | 1
+        self._offset = 0
+        self._holds_slot = False
+        self._requests: asyncio.Queue[dict[str, object] | None] = asyncio.Queue()
+        self._responses: Any = None
+
+    async def send(self, chunk: Floats, last: bool) -> Update:
+        inputs = [_input("AUDIO", chunk[None]), _input("OFFSET", np.array([[self._offset]], "i8"))]
+        if first := self._responses is None:
+            inputs.append(_input("OPTIONS", np.array([[self._options.to_json().encode()]], object)))
+            self._responses = self._triton.stream_infer(self._outgoing())
+        self._offset += len(chunk)
+        self._holds_slot = not last
+        flags = {"sequence_id": self._id, "sequence_start": first, "sequence_end": last}
+        self._requests.put_nowait({"model_name": MODEL, "inputs": inputs, **flags})
+        try:
+            async with asyncio.timeout(self._timeout):
+                result, error = await anext(self._responses)
+        except TimeoutError:
+            raise DeadlineError(f"{self._url} gave no answer within {self._timeout:g} s") from None
+        except StopAsyncIteration:
+            raise UnavailableError(f"the server at {self._url} closed the stream") from None
+        except grpc.RpcError as failure:
+            kind = (
+                UnavailableError if failure.code() == grpc.StatusCode.UNAVAILABLE else ServerError
+            )
+            raise kind(f"cannot reach a server at {self._url}: {failure.details()}") from None
+        if error:
+            raise from_message(error.message())
+        return unpack_update({name: result.as_numpy(name).item().decode() for name in OUTPUTS})
+
+    async def close(self) -> None:
+        """End a sequence that was left open, so that the server frees it at once."""
+        if self._holds_slot:
+            self._timeout = min(self._timeout, 2.0)
+            with suppress(DelayedFusionError):
+                await self.send(np.empty(0, np.float32), last=True)
+        self._requests.put_nowait(None)
+        if self._responses is not None:
+            self._responses.cancel()
+
+    async def _outgoing(self) -> AsyncIterator[dict[str, object]]:
+        while request := await self._requests.get():
+            yield request
+
+
+def _input(name: str, values: NDArray[Any]) -> InferInput:
+    tensor = InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype))
+    tensor.set_data_from_numpy(values)
+    return tensor

@@ -1,0 +1,40 @@
+"""Finds silence, steady noise and pauses from the signal alone, at any recording level."""
+
+import numpy as np
+from scipy import fft
+
+from delayed_fusion.arrays import Floats
+
+_BLOCK = 640  # 40 ms, so 25 Hz for each FFT bin.
+_TAPER = np.hanning(_BLOCK).astype(np.float32)
+_BAND_BINS = [6, 24, 48, 96, 160]  # Bands from 150, 600, 1200, 2400 and 4000 Hz up.
+# A band of steady noise stays within about 4 dB of its median. Speech goes far past that.
+_STEADY_RATIO = 10 ** (5 / 10)
+_PAUSE_RATIO = 10 ** (-15 / 10)
+_PAUSE_BLOCKS = 8
+
+
+def is_steady(samples: Floats) -> bool:
+    """True of silence and of steady noise. It takes about a second of audio to tell."""
+    energy = _moving_sum(_band_energy(samples), 3)
+    return bool((energy <= _STEADY_RATIO * np.median(energy, axis=0)).all())
+
+
+def find_pause(samples: Floats) -> int | None:
+    """The middle of the quietest third of a second, if that is far quieter than the speech."""
+    energy = _moving_sum(_band_energy(samples).sum(axis=1), _PAUSE_BLOCKS)
+    if not len(energy) or energy.min() > _PAUSE_RATIO * np.quantile(energy, 0.75):
+        return None
+    return (int(energy.argmin()) + _PAUSE_BLOCKS // 2) * _BLOCK
+
+
+def _band_energy(samples: Floats) -> Floats:
+    blocks = samples[: len(samples) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+    energy: Floats = np.add.reduceat(np.abs(fft.rfft(blocks * _TAPER)) ** 2, _BAND_BINS, axis=1)
+    return energy + np.float32(1e-12)
+
+
+def _moving_sum(rows: Floats, count: int) -> Floats:
+    kept = max(0, len(rows) - count + 1)
+    total: Floats = np.sum([rows[i : i + kept] for i in range(count)], axis=0)
+    return total

@@ -1,0 +1,28 @@
+"""Runs an exported encoder in ONNX Runtime."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import ModelError, first_line
+from delayed_fusion.onnx_session import open_session
+
+
+class Encoder:
+    def __init__(self, graph: Path, device: str = "cpu") -> None:
+        self._session = open_session(graph, device)
+
+    def run(self, features: Floats, lengths: NDArray[np.int32]) -> tuple[Floats, NDArray[np.int32]]:
+        """[batch, rows, width], [batch, 1] -> [batch, frames, labels], [batch, 1]"""
+        try:
+            log_probs, frames = self._session.run(None, {"FEATURES": features, "LENGTH": lengths})
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise ModelError(f"the encoder failed: {first_line(error)}") from error
+        return log_probs, frames
+
+    def __call__(self, features: Floats, length: int) -> Floats:
+        """One window: [rows, width] -> [frames, labels], with no padding."""
+        log_probs, frames = self.run(features[None], np.array([[length]], np.int32))
+        return log_probs[0, : frames.item()]

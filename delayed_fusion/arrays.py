@@ -1,0 +1,7 @@
+"""Names for the array types that stages hand each other."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]

@@ -1,0 +1,22 @@
+"""Failures that a user can act on. Each message is one line that names the cause."""
+
+
+class DelayedFusionError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class AudioError(DelayedFusionError):
+    """The audio is missing, unreadable or cut off."""
+
+
+class RequestError(DelayedFusionError):
+    """An option, a chunk or a tensor is invalid, or past a limit."""
+
+
+class ModelError(DelayedFusionError):
+    """A model cannot be found, loaded, exported or run."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a third-party error that fits in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,36 @@
+"""Loading from the Hugging Face hub or a folder, with failures cut down to one line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel, logging
+
+from delayed_fusion.errors import ModelError, first_line
+
+
+@contextmanager
+def loading(what: str, source: str | Path) -> Iterator[None]:
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:  # The hub client, transformers and safetensors share no base.
+        raise ModelError(f"cannot load the {what} {str(source)!r}: {first_line(error)}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def load_weights(auto_class: Any, source: str | Path, dtype: torch.dtype) -> PreTrainedModel:
+    """Load with no remote code. transformers would fill missing weights with random ones."""
+    model: PreTrainedModel
+    model, report = auto_class.from_pretrained(
+        source, dtype=dtype, trust_remote_code=False, output_loading_info=True
+    )
+    # wav2vec2's mask embedding serves only in training.
+    if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
+        raise ValueError(f"as a {type(model).__name__} it lacks weights, such as {missing[0]}")
+    model.eval().requires_grad_(False)
+    return model

@@ -1,0 +1,88 @@
+"""Per-request options, declared once. The CLI, the wire format and the reference follow from it."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from delayed_fusion.errors import RequestError
+
+SAMPLE_RATE = 16_000
+MAX_CHUNK_SECONDS = 120
+FILE_CHUNK_SECONDS = 10.0
+# A client cuts its chunks by these, so an export cannot change their defaults.
+PER_STREAM = ("stream", "latency", "sample_rate")
+
+Fusion = Literal["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
+
+
+class Options(BaseModel):
+    """How to decode one stream. A field that is left out takes the model's tuned default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    fusion: Fusion = Field("adaptive", description="When the LLM is called.")
+    beam: int = Field(16, ge=1, le=256, description="Hypotheses kept. 1 is greedy decoding.")
+    margin: float = Field(
+        6.0, gt=0, le=100, description="Drop hypotheses this many nats behind the best."
+    )
+    lm_weight: float = Field(0.2, ge=0, le=10, description="Weight of the LLM's log-probability.")
+    word_bonus: float = Field(
+        0.5, ge=-20, le=20, description="Nats added for each word when the LLM is on."
+    )
+    interval: int = Field(32, ge=1, description="Frames between LLM calls for fusion 'interval'.")
+    context: str = Field(
+        "", max_length=4000, description="Text that the LLM reads before the speech."
+    )
+    nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
+    stream: bool = Field(False, description="Decode live: partial text, and early final words.")
+    latency: float = Field(
+        3.0, ge=1, le=10, description="Seconds within which most live words become final."
+    )
+    sample_rate: int = Field(
+        SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise _refusal(error) from None
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise _refusal(error) from None
+
+    def to_json(self) -> str:
+        """Only the fields that were given, so that the rest keep the receiver's defaults."""
+        return self.model_dump_json(exclude_unset=True)
+
+    def over(self, defaults: "Options") -> "Options":
+        """`defaults`, with the fields that were given here replaced."""
+        return defaults.model_copy(update=self.model_dump(exclude_unset=True))
+
+    @property
+    def uses_llm(self) -> bool:
+        return self.fusion != "none" and self.lm_weight > 0
+
+    @property
+    def step_seconds(self) -> float:
+        """New audio between two updates, and so the best size for a chunk."""
+        return self.latency * 0.8 / 3 if self.stream else FILE_CHUNK_SECONDS
+
+    @property
+    def lookahead_seconds(self) -> float:
+        """Audio that the encoder must have heard past a frame before the search takes it."""
+        return self.latency * 0.4 if self.stream else 2.0
+
+
+def _refusal(error: ValidationError) -> RequestError:
+    problem = error.errors()[0]
+    if not problem["loc"]:
+        return RequestError(f"options must be a JSON object: {problem['msg']}")
+    name = problem["loc"][0]
+    if problem["type"] == "extra_forbidden":
+        return RequestError(f"unknown option {name!r}; known: {', '.join(Options.model_fields)}")
+    return RequestError(f"option {name!r}: {problem['msg']}")

@@ -1,0 +1,100 @@
+"""What decoding returns."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
+from heapq import nlargest
+from itertools import product
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A final word. Times are seconds from the start of the stream."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """One N-best entry. `score` ranks it; `acoustic` and `llm` are unweighted, in nats."""
+
+    text: str
+    score: float = 0.0
+    acoustic: float = 0.0
+    llm: float = 0.0
+
+    def __add__(self, after: "Alternative") -> "Alternative":
+        return Alternative(
+            join_text(self.text, after.text),
+            self.score + after.score,
+            self.acoustic + after.acoustic,
+            self.llm + after.llm,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Work done for one stream. `llm_tokens` counts tokens that the cache lacked."""
+
+    audio_seconds: float = 0.0
+    encoded_seconds: float = 0.0
+    llm_calls: int = 0
+    llm_tokens: int = 0
+    llm_seconds: float = 0.0
+
+    def __add__(self, other: "Stats") -> "Stats":
+        return Stats(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """The answer to one chunk.
+
+    `text` became final with it, and brings its own leading space, so the texts of a stream
+    concatenate to its transcript. `partial` is the tail that may still change. `alternatives`
+    are rivals for `text` when `nbest` is above 1. `stats` are the stream's totals so far.
+    """
+
+    text: str = ""
+    partial: str = ""
+    words: tuple[Word, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    stats: Stats = field(default_factory=Stats)
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """A whole recording."""
+
+    text: str
+    words: tuple[Word, ...]
+    alternatives: tuple[Alternative, ...]
+    stats: Stats
+
+    @classmethod
+    def join(cls, updates: Iterable[Update]) -> "Transcript":
+        words: list[Word] = []
+        alternatives: tuple[Alternative, ...] = ()
+        stats = Stats()
+        for update in updates:
+            words += update.words
+            alternatives = concatenate(alternatives, update.alternatives)
+            stats = update.stats
+        return cls(" ".join(word.word for word in words), tuple(words), alternatives, stats)
+
+
+def concatenate(
+    before: tuple[Alternative, ...], after: tuple[Alternative, ...]
+) -> tuple[Alternative, ...]:
+    """The N-best list of two passages in a row, as long as the longer of theirs."""
+    if not before or not after:
+        return before or after
+    count = max(len(before), len(after))
+    pairs = nlargest(count, product(before, after), key=lambda pair: pair[0].score + pair[1].score)
+    return tuple(first + second for first, second in pairs)
+
+
+def join_text(before: str, after: str) -> str:
+    return f"{before} {after}" if before and after else before or after

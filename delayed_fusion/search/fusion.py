@@ -1,0 +1,104 @@
+"""The language half of the search: re-tokenizes hypotheses, and turns LLM scores into biases."""
+
+import math
+from collections.abc import Generator, Sequence
+from typing import TypeVar
+
+from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.llm.tokenizer import Tokenizer
+from delayed_fusion.options import Options
+from delayed_fusion.results import Stats, join_text
+from delayed_fusion.search.hypothesis import Words, shared_prefix
+
+T = TypeVar("T")
+Scoring = Generator[ScoreRequest, Scores, T]
+"""A computation that yields a request whenever it needs the LLM, and is resumed with the answer."""
+
+# Recent words grow to the first count, then fall back to the second. A window that slid with
+# every word would miss the cache every time.
+HISTORY_WORDS = 96, 24
+# What a word is expected to cost until the LLM has seen it, so that being scored is no handicap.
+UNSCORED_WORD_NATS = 3.0
+UNSCORED_LETTER_NATS = 0.5
+PROMPT = ""
+STOP = "."
+JOIN = ""
+
+
+class LanguageScore:
+    """With no tokenizer, or a weight of zero, every bias is zero and nothing is requested."""
+
+    def __init__(self, options: Options, tokenizer: Tokenizer | None) -> None:
+        self._tokenizer = tokenizer if options.uses_llm else None
+        self._weight = options.lm_weight if self._tokenizer else 0.0
+        self._bonus = options.word_bonus if self._tokenizer else 0.0
+        self.word_bias = self._bonus - self._weight * UNSCORED_WORD_NATS
+        self.letter_bias = -self._weight * UNSCORED_LETTER_NATS
+        self.stats = Stats()
+        self._prompt = " ".join(options.context.split()) or PROMPT
+        self._history: list[str] = []
+        self._words: dict[str, Words] = {}
+        self._tokens: dict[str, list[int]] = {}
+        if self._tokenizer and len(self._encode("")) > (limit := self._tokenizer.max_tokens // 2):
+            raise RequestError(
+                f"option 'context' is longer than this LLM's limit of {limit} tokens"
+            )
+
+    def finish_word(self, words: Words, word: str) -> Words:
+        """`words` and one more, inheriting their LLM score."""
+        text = f"{words.text} {word}" if words.text else word
+        longer = self._words.get(text)
+        if longer is None:
+            bias = words.bias + self.word_bias + self.letter_bias * len(word)
+            longer = Words(text, words.count + 1, words.unscored + 1, words.llm, bias)
+            self._words[text] = longer
+        return longer
+
+    def token_count(self, words: Words) -> int:
+        return len(self._encode(words.text)) - len(self._encode("")) if self._tokenizer else 0
+
+    def fuse(
+        self, rivals: Sequence[Words], end: bool = False, skip_words: int = 0
+    ) -> Scoring[None]:
+        """Score `rivals` in one request, with the sentence's `end` if it has come.
+
+        The last `skip_words` words, which all rivals share, are left out.
+        """
+        if self._tokenizer is None:
+            return
+        texts = [words.text.rsplit(" ", skip_words)[0] for words in rivals]
+        if end and not skip_words:
+            texts = [text if text.endswith(tuple(".?!")) else text + STOP for text in texts]
+        rows = [self._encode(text) for text in texts]
+        if (longest := max(map(len, rows))) > self._tokenizer.max_tokens:
+            raise RequestError(f"{longest} tokens of text exceed the LLM's limit")
+        # A new word can change how the context's end is split, so only what is shared is given.
+        given = shared_prefix([self._encode(""), *rows])
+        scores = yield ScoreRequest(rows[0][:given], [row[given:] for row in rows])
+        if not math.isfinite(sum(scores.log_probs)):
+            raise ModelError("the LLM returned a score that is not finite")
+        self.stats += Stats(llm_calls=1, llm_tokens=scores.tokens, llm_seconds=scores.seconds)
+        for words, llm in zip(rivals, scores.log_probs, strict=True):
+            words.llm, words.unscored = llm, 0
+            words.bias = self._weight * llm + self._bonus * words.count
+        self._words = {words.text: words for words in rivals}
+        self._tokens = {text: self._tokens[text] for text in ("", *texts)}
+
+    def commit(self, final: Sequence[str], rivals: Sequence[Words] = ()) -> None:
+        """Move the words that have become final out of `rivals`, and into the context."""
+        self._history += final
+        if len(self._history) > HISTORY_WORDS[0]:
+            del self._history[: -HISTORY_WORDS[1]]
+        for words in rivals:
+            words.text = " ".join(words.text.split()[len(final) :])
+            words.count -= len(final)
+        self._words = {words.text: words for words in rivals}
+        self._tokens = {}
+
+    def _encode(self, text: str) -> list[int]:
+        if text not in self._tokens:
+            assert self._tokenizer
+            context = join_text(self._prompt, " ".join(self._history))
+            self._tokens[text] = self._tokenizer(join_text(context, text))
+        return self._tokens[text]

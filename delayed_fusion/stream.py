@@ -1,0 +1,63 @@
+"""The last stage: turns one stream's encoded windows into updates."""
+
+from delayed_fusion.acoustic.frontend import Window
+from delayed_fusion.acoustic.joiner import Joiner
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import RequestError
+from delayed_fusion.llm.tokenizer import Tokenizer
+from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.results import Stats, Update
+from delayed_fusion.search.beam_search import BeamSearch
+from delayed_fusion.search.fusion import Scoring
+
+# A live phrase has ended when the encoder has heard nothing for this long past its look-ahead.
+ENDPOINT_SECONDS = 0.2
+# A live word that is still in doubt is decided once it is this many times `latency` old.
+DEADLINE_LATENCIES = 1.0
+
+
+class StreamDecoder:
+    def __init__(self, spec: AcousticSpec, options: Options, tokenizer: Tokenizer | None) -> None:
+        self._options = options
+        self._spec = spec
+        self._joiner = Joiner(spec)
+        self._search = BeamSearch(spec.vocabulary, options, tokenizer, spec.frame_seconds)
+        self._windows = 0
+        self._encoded_samples = 0
+        self._partial = ""
+        self._has_text = False
+
+    def step(self, window: Window, log_probs: Floats) -> Scoring[Update]:
+        """`log_probs` is the encoder's [frames, labels] output for `window`, with no padding."""
+        if window.index != self._windows:
+            raise RequestError(f"chunk {self._windows} of this stream failed or came out of order")
+        self._windows += 1
+        if window.end > window.start:
+            yield from self._decode(window, log_probs)
+
+        final = self._search.take_final()
+        text = " ".join(word.word for word in final.words)
+        if text and self._has_text:
+            text = f" {text}"
+        self._has_text |= bool(text)
+        audio = Stats(window.received / SAMPLE_RATE, self._encoded_samples / SAMPLE_RATE)
+        stats = audio + self._search.language.stats
+        return Update(text, self._partial, final.words, final.alternatives, stats)
+
+    def _decode(self, window: Window, log_probs: Floats) -> Scoring[None]:
+        options, search = self._options, self._search
+        self._encoded_samples += window.end - window.start
+        joined = self._joiner.join(window, log_probs)
+        yield from search.advance(joined.log_probs, joined.first_frame)
+        if window.closes:
+            yield from search.finish(end_of_sentence=window.last)
+        elif (
+            joined.silent_seconds >= options.lookahead_seconds + ENDPOINT_SECONDS
+            and not joined.tail.strip()
+        ):
+            yield from search.finish(end_of_sentence=False)
+        elif options.stream:
+            deadline = window.end / SAMPLE_RATE - options.latency * DEADLINE_LATENCIES
+            yield from search.settle(deadline / self._spec.frame_seconds)
+        self._partial = " ".join((search.open_text + joined.tail).split())

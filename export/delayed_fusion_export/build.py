@@ -1,0 +1,100 @@
+"""Assembles a repository from the encoder's and the LLM's exports, which are cached apart."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
+from delayed_fusion.options import Options
+from delayed_fusion.repository import ENCODER, GRAPH, LLM, MANIFEST, Manifest
+from delayed_fusion_export.configs import triton_files
+from delayed_fusion_export.defaults import tuned_defaults
+from delayed_fusion_export.recipe import Recipe
+from delayed_fusion_export.store import cached, identity, write_whole
+
+# Raise this when the graphs change, so that cached ones are exported again.
+GRAPH_REVISION = 1
+_SPEC = "spec.json"
+_log = logging.getLogger("delayed_fusion")
+Spec = TypeVar("Spec")
+
+
+def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
+    """Write to `destination`, or with None to the cache."""
+    if (
+        destination
+        and destination.exists()
+        and (destination.is_file() or any(destination.iterdir()))
+    ):
+        raise ModelError(f"{destination} exists and is not empty")
+    device = recipe.device
+    precision = recipe.precision or ("int8" if device == "cpu" else "fp32")
+    if device == "cuda" and precision == "int8":
+        raise RequestError("the int8 graphs run only on the CPU")
+    llm = None if recipe.llm == "none" else recipe.llm
+
+    def write_llm(folder: Path) -> LlmSpec:
+        from delayed_fusion_export.llm import export_llm
+
+        return export_llm(str(llm), device, precision, folder)
+
+    def write_encoder(folder: Path) -> AcousticSpec:
+        from delayed_fusion_export.encoder import export_encoder
+
+        return export_encoder(recipe.asr, precision, folder / GRAPH)
+
+    parts: dict[Path, Path] = {}
+    parts[ENCODER], acoustic = _part(
+        "encoder", recipe.asr, [precision], write_encoder, AcousticSpec
+    )
+    llm_spec = None
+    megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
+    if llm:
+        parts[LLM], llm_spec = _part("llm", llm, [device, precision], write_llm, LlmSpec)
+        llm_spec.slots(megabytes, 4 if device == "cpu" else 2)
+    manifest = Manifest(
+        asr=recipe.asr,
+        llm=llm,
+        device=device,
+        precision=precision,
+        cache_megabytes=megabytes,
+        defaults=tuned_defaults(acoustic) if llm else Options(fusion="none"),
+        llm_spec=llm_spec,
+        acoustic=acoustic,
+    )
+    manifest.defaults = manifest.resolve(defaults)
+    texts = {**triton_files(manifest), MANIFEST: manifest.model_dump_json(indent=1)}
+
+    def fill(folder: Path) -> None:
+        # Within the cache, repositories share the graphs' bytes.
+        copy = shutil.copy if destination else os.link
+        for place, part in parts.items():
+            shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC], copy_function=copy)
+        for path, text in texts.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text, encoding="utf-8")
+
+    if destination is None:
+        return cached("repository", [texts, [part.name for part in parts.values()]], fill)
+    write_whole(destination.resolve(), fill)
+    return destination
+
+
+def _part(
+    kind: str, source: str, settings: list[str], write: Callable[[Path], Spec], spec: type[Spec]
+) -> tuple[Path, Spec]:
+    adapter = TypeAdapter(spec)
+
+    def fill(folder: Path) -> None:
+        _log.info("Exporting %s. This takes a minute or two, once.", source)
+        (folder / _SPEC).write_bytes(adapter.dump_json(write(folder)))
+
+    folder = cached(kind, [GRAPH_REVISION, identity(source), settings], fill)
+    return folder, adapter.validate_json((folder / _SPEC).read_bytes())

@@ -1,0 +1,119 @@
+"""Exports a CTC model to ONNX, and checks the graph against the original."""
+
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
+
+from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.arrays import Floats
+from delayed_fusion.audio import read_audio
+from delayed_fusion.errors import ModelError
+from delayed_fusion.hub import load_weights, loading
+from delayed_fusion.options import SAMPLE_RATE
+from delayed_fusion_export.families import FAMILIES
+from delayed_fusion_export.quantize import quantize
+from delayed_fusion_export.trace import save, trace
+
+# Mean total variation distance between the graph's frame posteriors and the original's.
+TOLERANCE = {"fp32": 1e-3, "int8": 0.05}
+
+
+@torch.no_grad()
+def export_encoder(source: str, precision: str, graph: Path) -> AcousticSpec:
+    with loading("CTC model", source):
+        kind = AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
+        if kind not in FAMILIES:
+            raise ValueError(f"its type is {kind!r}; supported: {', '.join(FAMILIES)}")
+        model = load_weights(AutoModelForCTC, source, torch.float32)
+        extractor = AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        if extractor.sampling_rate != SAMPLE_RATE:
+            raise ValueError(f"it takes {extractor.sampling_rate} Hz audio, not {SAMPLE_RATE} Hz")
+        family = FAMILIES[kind](model, extractor)
+    labels = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
+    spec = AcousticSpec(
+        labels=[label or "" for label in labels],
+        blank=model.config.pad_token_id,
+        frame_samples=family.frame_samples,
+        features=family.features,
+        pad_rows=1 if precision == "int8" else family.pad_rows,
+    )
+
+    with as_file(files("delayed_fusion_export") / "check.flac") as path:
+        speech = read_audio(path)
+    clips = [speech, speech[: len(speech) * 2 // 3]]
+    expected = [_stock_posteriors(model, extractor, clip) for clip in clips]
+    del model
+    if precision == "int8":
+        quantize(family, family.int8_linear)
+    rows = torch.from_numpy(spec.features(speech[: 2 * SAMPLE_RATE]))
+    inputs = {
+        "FEATURES": (torch.stack([rows, rows]), (0, 1)),
+        "LENGTH": (torch.full((2, 1), len(rows), dtype=torch.int32), (0,)),
+    }
+    traced = trace(family, inputs, ["LOG_PROBS", "FRAMES"], source)
+    _skip_empty_batches(traced, len(labels))
+    save(traced, graph)
+
+    encoder = Encoder(graph)
+    for clip, posteriors in zip(clips, expected, strict=True):
+        ours = np.exp(encoder(*spec.encoder_input(clip)))
+        frames = min(len(ours), len(posteriors))
+        distance = np.abs(ours[:frames] - posteriors[:frames]).sum(axis=1).mean() / 2
+        if len(posteriors) - len(ours) not in (0, 1) or not distance < TOLERANCE[precision]:
+            raise ModelError(
+                f"the {precision} graph of {source} is {distance:.2g} away from the original,"
+                f" past the limit of {TOLERANCE[precision]}"
+            )
+    return spec
+
+
+def _stock_posteriors(model: Any, extractor: Any, samples: Floats) -> Floats:
+    inputs = extractor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+    posteriors: Floats = model(**inputs).logits[0].softmax(dim=-1).numpy()
+    return posteriors
+
+
+def _skip_empty_batches(model: ir.Model, labels: int) -> None:
+    """Put the network under an If, because an ensemble runs it for every chunk, due or not."""
+    network = model.graph
+    features, lengths = network.inputs
+    network.inputs.clear()
+    outputs = [ir.Value(name=v.name, type=v.type) for v in network.outputs]
+    outputs[0].shape = ir.Shape(["batch", "frames", labels])
+    outputs[1].shape = lengths.shape = ir.Shape(["batch", 1])
+    features.shape = ir.Shape(["batch", "rows", features.shape[2] if features.shape else None])
+    for value in network.outputs:
+        value.name = f"network_{value.name}"
+
+    batch = ir.node("Shape", [lengths], {"end": 1})
+    frame = ir.node("Constant", [], {"value_ints": [1, labels]})
+    shape = ir.node("Concat", [*batch.outputs, *frame.outputs], {"axis": 0})
+    zeros = ir.node("ConstantOfShape", shape.outputs)
+    no_frames = ir.node("Identity", [lengths])
+    empty = ir.Graph(
+        [],
+        [*zeros.outputs, *no_frames.outputs],
+        nodes=[batch, frame, shape, zeros, no_frames],
+        name="empty",
+    )
+    longest = ir.node("ReduceMax", [lengths], {"keepdims": 0})
+    due = ir.node("Cast", longest.outputs, {"to": ir.DataType.BOOL})
+    choice = ir.node(
+        "If", due.outputs, {"then_branch": network, "else_branch": empty}, outputs=outputs
+    )
+    for index, node in enumerate([*empty, longest, due]):
+        node.outputs[0].name = f"gate_{index}"
+    model.graph = ir.Graph(
+        [features, lengths],
+        outputs,
+        nodes=[longest, due, choice],
+        opset_imports=network.opset_imports,
+        name="encoder",
+    )

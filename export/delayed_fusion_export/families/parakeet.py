@@ -1,0 +1,133 @@
+"""NVIDIA's Parakeet CTC models (FastConformer)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+from delayed_fusion.acoustic.features import LogMel
+from delayed_fusion.acoustic.spec import MAX_WINDOW_SECONDS
+from delayed_fusion.options import SAMPLE_RATE
+from delayed_fusion_export.families.family import Family, conv_as_linear, linear
+from delayed_fusion_export.quantize import WindowInt8Linear
+
+
+class Parakeet(Family):
+    int8_linear = WindowInt8Linear
+    pad_rows = 200
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        super().__init__(model, extractor)
+        encoder = model.encoder
+        self.features = LogMel(
+            fft_samples=extractor.n_fft,
+            window_samples=extractor.win_length,
+            hop_samples=extractor.hop_length,
+            preemphasis=extractor.preemphasis or 0.0,
+            filters=[
+                (int(np.argmax(row > 0)), np.trim_zeros(row).tolist())
+                for row in np.asarray(extractor.mel_filters)
+            ],
+        )
+        self.frame_samples = extractor.hop_length * encoder.config.subsampling_factor
+        reach = MAX_WINDOW_SECONDS * SAMPLE_RATE // self.frame_samples + 2
+        offsets = encoder.encode_positions(torch.zeros(1, reach, 1))[0]
+        self.subsampling = encoder.subsampling.layers
+        self.projection = encoder.subsampling.linear
+        self.input_scale = encoder.input_scale
+        self.blocks = nn.ModuleList(_Block(block, offsets) for block in encoder.layers)
+        self.head = conv_as_linear(model.ctc_head)
+
+    def logits(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = features[:, None]
+        for layer in self.subsampling:
+            if isinstance(layer, nn.Conv2d) and layer.stride[0] > 1:
+                # Only a strided kernel reaches past the last valid row.
+                x = x * _valid(x.shape[2], lengths, x.dtype)[:, None, :, None]
+                lengths = (lengths - 1) // layer.stride[0] + 1
+            x = layer(x)
+        x = self.projection(x.transpose(1, 2).flatten(2)) * self.input_scale
+        valid = _valid(x.shape[1], lengths, x.dtype)
+        key_bias = (valid[:, None, None] - 1) * 1e4
+        for block in self.blocks:
+            x = block(x, valid[..., None], key_bias)
+        return self.head(x), lengths
+
+
+class _Block(nn.Module):
+    """A Conformer block with its constants folded, and its position keys computed beforehand."""
+
+    def __init__(self, block: Any, offsets: Tensor) -> None:
+        super().__init__()
+        attention, conv, norm = block.self_attn, block.conv, block.conv.norm
+        self.heads, self.head_size = attention.bias_u.shape
+        query, scaling = attention.q_proj, attention.scaling
+        query_bias = attention.bias_u.flatten() + (0 if query.bias is None else query.bias)
+        self.query = linear(query.weight * scaling, query_bias * scaling)
+        self.key, self.value = attention.k_proj, attention.v_proj
+        self.position_bias = nn.Buffer((attention.bias_v - attention.bias_u)[:, None] * scaling)
+        keys = attention.relative_k_proj(offsets).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        self.position_keys = nn.Buffer(keys.half().contiguous())
+        self.attention_out = attention.o_proj
+
+        self.conv_in = conv_as_linear(conv.pointwise_conv1)
+        kernel, bias = fuse_conv_bn_weights(
+            conv.depthwise_conv.weight,
+            conv.depthwise_conv.bias,
+            norm.running_mean,
+            norm.running_var,
+            norm.eps,
+            norm.weight,
+            norm.bias,
+        )
+        # As a 2-D convolution, it gets ONNX Runtime's vectorised depthwise kernel.
+        self.kernel, self.kernel_bias = nn.Buffer(kernel.data[:, :, None]), nn.Buffer(bias.data)
+        self.activation = conv.activation
+        self.conv_out = conv_as_linear(conv.pointwise_conv2)
+
+        self.first = nn.Sequential(block.norm_feed_forward1, _halved(block.feed_forward1))
+        self.second = nn.Sequential(block.norm_feed_forward2, _halved(block.feed_forward2))
+        self.attention_norm, self.conv_norm = block.norm_self_att, block.norm_conv
+        self.out_norm: nn.LayerNorm = block.norm_out
+
+    def forward(self, x: Tensor, valid: Tensor, key_bias: Tensor) -> Tensor:
+        x = x + self.first(x)
+        x = x + self.attention_out(self._attend(self.attention_norm(x), key_bias))
+        x = x + self.conv_out(self._convolve(self.conv_norm(x), valid))
+        return self.out_norm.forward(x + self.second(x))
+
+    def _attend(self, x: Tensor, key_bias: Tensor) -> Tensor:
+        batch, frames, _ = x.shape
+        query, key, value = (
+            layer(x).view(batch, frames, self.heads, self.head_size).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        # Row r of the table is for the offset `centre - r`. This takes frames - 1 to -frames.
+        centre = self.position_keys.shape[1] // 2
+        rows = torch.arange(centre - frames + 1, centre + frames + 1)
+        offsets = self.position_keys.index_select(1, rows).to(x.dtype)
+        by_offset = (query + self.position_bias) @ offsets.mT
+        steps = torch.arange(frames)
+        columns = (steps - steps[:, None] + frames - 1).expand(batch, self.heads, -1, -1)
+        logits = query @ key.mT + by_offset.gather(3, columns) + key_bias
+        mixed: Tensor = logits.softmax(dim=-1) @ value
+        return mixed.transpose(1, 2).flatten(2)
+
+    def _convolve(self, x: Tensor, valid: Tensor) -> Tensor:
+        x = (nn.functional.glu(self.conv_in(x)) * valid).transpose(1, 2)[:, :, None]
+        padding = (0, self.kernel.shape[3] // 2)
+        x = torch.conv2d(x, self.kernel, self.kernel_bias, padding=padding, groups=len(self.kernel))
+        activated: Tensor = self.activation(x[:, :, 0].transpose(1, 2))
+        return activated
+
+
+def _halved(feed_forward: Any) -> nn.Module:
+    last = feed_forward.linear2
+    half = linear(last.weight / 2, None if last.bias is None else last.bias / 2)
+    return nn.Sequential(feed_forward.linear1, feed_forward.activation, half)
+
+
+def _valid(size: int, lengths: Tensor, dtype: torch.dtype) -> Tensor:
+    return (torch.arange(size) < lengths[:, None]).to(dtype)

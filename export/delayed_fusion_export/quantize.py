@@ -1,0 +1,92 @@
+"""Int8 replacements for linear layers. They exist to be traced into ONNX Runtime's operators."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from statistics import median
+
+import torch
+from scipy.linalg import hadamard
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+
+class _Int8Weights(nn.Module):
+    """A [outputs, inputs] matrix, with one scale for each output."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        scale = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
+        self.weight = nn.Buffer((weight.T / scale).round().to(torch.int8).contiguous())
+        self.scale = nn.Buffer(scale)
+        self.bias = None if bias is None else nn.Buffer(bias.detach())
+
+    def _multiply(self, operator: str, inputs: Sequence[Tensor | None], like: Tensor) -> Tensor:
+        shape = (*like.shape[:-1], self.weight.shape[1])
+        name = f"com.microsoft::{operator}"
+        return torch.onnx.ops.symbolic(name, inputs, dtype=torch.float32, shape=shape, version=1)
+
+
+class WindowInt8Linear(_Int8Weights):
+    """One scale for all of the input. The fastest, but only a batch of one is reproducible."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._multiply(
+            "DynamicQuantizeMatMul", [x, self.weight, self.scale, None, self.bias], x
+        )
+
+
+class TokenInt8Linear(_Int8Weights):
+    """One scale for each token, so that no stream's scores depend on another's.
+
+    A few of an LLM's channels are far larger than the rest, and would take the whole range.
+    Rotating blocks of channels by a Hadamard matrix spreads them out, and the same rotation of
+    the weights cancels it.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        block = min(64, weight.shape[1] & -weight.shape[1])
+        rotation = torch.from_numpy(hadamard(block)).float() / block**0.5
+        super().__init__((weight.reshape(-1, block) @ rotation).reshape(weight.shape), bias)
+        self.rotation = nn.Buffer(rotation)
+        self.step = nn.Buffer(torch.tensor(1 / 127))
+        self.zero = nn.Buffer(torch.tensor(128, dtype=torch.uint8))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x.reshape(-1, len(self.rotation)) @ self.rotation).reshape(x.shape)
+        peak = x.abs().amax(dim=-1, keepdim=True) + 1e-12
+        quantized = torch.onnx.ops.symbolic(
+            "QuantizeLinear", [x / peak, self.step, self.zero], dtype=torch.uint8, shape=x.shape
+        )
+        inputs = [quantized, self.weight, self.step, self.scale, self.zero]
+        product = self._multiply("MatMulIntegerToFloat", inputs, x) * peak
+        return product if self.bias is None else product + self.bias
+
+
+def quantize(module: nn.Module, layer: type[nn.Module], keep: Collection[nn.Module] = ()) -> None:
+    """Replace every linear layer under `module`, but for those in `keep`."""
+    for name, child in module.named_children():
+        if not isinstance(child, nn.Linear | Conv1D):
+            quantize(child, layer, keep)
+        elif child not in keep:
+            weight = child.weight if isinstance(child, nn.Linear) else child.weight.T
+            setattr(module, name, layer(weight, child.bias))
+
+
+def layers_with_outliers(module: nn.Module, run: Callable[[], object]) -> set[nn.Module]:
+    """The linear layers whose input, during `run`, peaks ten times higher than is usual.
+
+    A few layers of an LLM carry activations a thousand times the rest, and multiply any
+    rounding of their weights by as much.
+    """
+    peaks: dict[nn.Module, float] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        peaks[layer] = max(peaks.get(layer, 0.0), inputs[0].abs().max().item())
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear | Conv1D):
+                hooks.enter_context(layer.register_forward_pre_hook(record))
+        run()
+    limit = 10 * median(peaks.values())
+    return {layer for layer, peak in peaks.items() if peak > limit}

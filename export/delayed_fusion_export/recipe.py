@@ -1,0 +1,25 @@
+"""What to export. It imports nothing heavy, because the command line is made from it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Device = Literal["cpu", "cuda"]
+Precision = Literal["int8", "fp32"]
+
+DEFAULT_ASR = "nvidia/parakeet-ctc-0.6b"
+DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M"
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    asr: str = Field(DEFAULT_ASR, description="The CTC model: a hub id or a folder.")
+    llm: str | None = Field(DEFAULT_LLM, description="The LLM: a hub id, a folder, or 'none'.")
+    device: Device = Field("cpu", description="Where the encoder and the LLM run.")
+    precision: Precision | None = Field(
+        None, description="Of the ONNX graphs. int8 on the CPU, and fp32 on CUDA, unless given."
+    )
+    cache_megabytes: float | None = Field(
+        None, description="The LLM's KV cache. 256 on the CPU, and 4096 on CUDA, unless given."
+    )

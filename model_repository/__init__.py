@@ -1,0 +1,1 @@
+"""The Triton models as checked in. `delayed-fusion export` fills in each ${name}."""

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.beam_search import BeamSearchModel
+
+TritonPythonModel = BeamSearchModel

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.frontend import FrontendModel
+
+TritonPythonModel = FrontendModel

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.llm import LlmModel
+
+TritonPythonModel = LlmModel
