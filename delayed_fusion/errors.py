@@ -17,6 +17,18 @@ class ModelError(DelayedFusionError):
     """A model cannot be found, loaded, exported or run."""
 
 
+class ServerError(DelayedFusionError):
+    """The server failed, for a reason that is not in the request."""
+
+
+class UnavailableError(ServerError):
+    """The server cannot be reached, or the connection was lost."""
+
+
+class DeadlineError(ServerError):
+    """The server did not answer a chunk in time."""
+
+
 def first_line(error: BaseException) -> str:
     """The part of a third-party error that fits in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

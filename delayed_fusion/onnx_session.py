@@ -19,6 +19,7 @@ def open_session(path: Path, device: str = "cpu", threads: int = 0) -> onnxrunti
     # Without VNNI the fast int8 kernels saturate. With it, the safe ones are five times slower.
     if not (_CPU_INFO.exists() and "vnni" in _CPU_INFO.read_text()):
         settings.add_session_config_entry("session.x64quantprecision", "1")
+    settings.add_session_config_entry("session.set_denormal_as_zero", "1")
     # Plans are kept per input shape, and ours never repeat.
     settings.enable_mem_pattern = False
     provider = "CUDAExecutionProvider" if device == "cuda" else "CPUExecutionProvider"

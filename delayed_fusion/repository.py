@@ -13,8 +13,8 @@ from delayed_fusion.options import Options
 
 FORMAT_VERSION = 1
 MANIFEST = "delayed-fusion.json"
-ENCODER = Path("encoder/1")
-LLM = Path("llm/1")
+ENCODER = Path("encoder/1/model.onnx")  # A folder, as Triton wants for a graph of several files.
+LLM = Path("llm/1/model")
 GRAPH = "model.onnx"
 WEIGHTS = "weights"
 # For tritonserver's --model-config-name, where it has no onnxruntime backend.

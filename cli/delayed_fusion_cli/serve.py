@@ -43,7 +43,8 @@ def serve(
         Server(repository, host, grpc_port, http_port, metrics_port) as server,
     ):
         print(
-            f"Ready: gRPC on {server.url}, HTTP on {server.http_url}, metrics on {server.metrics_url}",
+            f"Ready: gRPC on {server.url}, HTTP on {server.http_url},"
+            f" metrics on {server.metrics_url}",
             flush=True,
         )
         server.watch()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError
+from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError, UnavailableError
 from delayed_fusion.options import Options
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion_cli import sources
@@ -108,5 +108,7 @@ def _label(name: str, inputs: Inputs) -> str:
 
 
 def _report(name: str, error: DelayedFusionError) -> int:
+    if isinstance(error, UnavailableError):  # Every other file would say the same.
+        raise error
     complain(error if isinstance(error, AudioError) else f"{name}: {error}")
     return 1

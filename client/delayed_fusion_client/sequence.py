@@ -13,11 +13,17 @@ from tritonclient.grpc.aio import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.errors import (
+    DeadlineError,
+    DelayedFusionError,
+    ModelError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+)
 from delayed_fusion.options import Options
 from delayed_fusion.results import Update
 from delayed_fusion.wire import MODEL, OUTPUTS, unpack_update
-from delayed_fusion_client.errors import DeadlineError, ServerError, UnavailableError, from_message
 
 
 class Sequence:
@@ -57,7 +63,7 @@ class Sequence:
             )
             raise kind(f"cannot reach a server at {self._url}: {failure.details()}") from None
         if error:
-            raise from_message(error.message())
+            raise _from_message(error.message())
         return unpack_update({name: result.as_numpy(name).item().decode() for name in OUTPUTS})
 
     async def close(self) -> None:
@@ -79,3 +85,12 @@ def _input(name: str, values: NDArray[Any]) -> InferInput:
     tensor = InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype))
     tensor.set_data_from_numpy(values)
     return tensor
+
+
+def _from_message(message: str) -> DelayedFusionError:
+    """The error that a model raised, which Triton wraps in words of its own."""
+    for kind in (RequestError, ModelError):
+        _, found, cause = message.partition(f"{kind.__name__}: ")
+        if found:
+            return kind(cause)
+    return ServerError(" ".join(message.split()))

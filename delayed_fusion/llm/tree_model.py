@@ -113,8 +113,8 @@ class TreeModel(nn.Module):
         attention = TreeAttention(pool, self.layers, past, new)
         hidden = self.hidden_states(attention, new)
         logits = self._adjust(self.head(hidden).float())
-        # logsumexp from the largest logit and its probability, which runtimes have fast kernels for.
-        normaliser = logits.amax(-1, keepdim=True) - logits.softmax(-1).amax(-1, keepdim=True).log()
+        # This is logsumexp, through the kernel that runtimes have made fast.
+        normaliser = logits[:, :1] - logits.log_softmax(dim=-1)[:, :1]
         new_states = torch.cat([hidden.float(), normaliser], dim=1)
 
         parents = torch.cat([states.index_select(0, past[0]), new_states]).index_select(0, edges[0])

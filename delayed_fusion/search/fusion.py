@@ -31,10 +31,9 @@ class LanguageScore:
 
     def __init__(self, options: Options, tokenizer: Tokenizer | None) -> None:
         self._tokenizer = tokenizer if options.uses_llm else None
-        self._weight = options.lm_weight if self._tokenizer else 0.0
-        self._bonus = options.word_bonus if self._tokenizer else 0.0
-        self.word_bias = self._bonus - self._weight * UNSCORED_WORD_NATS
-        self.letter_bias = -self._weight * UNSCORED_LETTER_NATS
+        self._weight, self._bonus = options.lm_weight, options.word_bonus
+        # What an unscored word is charged. Until the LLM has scored some, the search is acoustic.
+        self.word_bias = self.letter_bias = 0.0
         self.stats = Stats()
         self._prompt = " ".join(options.context.split()) or PROMPT
         self._history: list[str] = []
@@ -82,12 +81,16 @@ class LanguageScore:
         for words, llm in zip(rivals, scores.log_probs, strict=True):
             words.llm, words.unscored = llm, 0
             words.bias = self._weight * llm + self._bonus * words.count
+        self.word_bias = self._bonus - self._weight * UNSCORED_WORD_NATS
+        self.letter_bias = -self._weight * UNSCORED_LETTER_NATS
         self._words = {words.text: words for words in rivals}
         self._tokens = {text: self._tokens[text] for text in ("", *texts)}
 
     def commit(self, final: Sequence[str], rivals: Sequence[Words] = ()) -> None:
         """Move the words that have become final out of `rivals`, and into the context."""
         self._history += final
+        if not rivals:
+            self.word_bias = self.letter_bias = 0.0
         if len(self._history) > HISTORY_WORDS[0]:
             del self._history[: -HISTORY_WORDS[1]]
         for words in rivals:

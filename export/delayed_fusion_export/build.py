@@ -73,13 +73,14 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     texts = {**triton_files(manifest), MANIFEST: manifest.model_dump_json(indent=1)}
 
     def fill(folder: Path) -> None:
-        # Within the cache, repositories share the graphs' bytes.
-        copy = shutil.copy if destination else os.link
-        for place, part in parts.items():
-            shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC], copy_function=copy)
         for path, text in texts.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8")
+        for place, part in parts.items():
+            if destination:
+                shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC])
+            else:  # Within the cache, repositories share their graphs.
+                (folder / place).symlink_to(os.path.relpath(part, (folder / place).parent))
 
     if destination is None:
         return cached("repository", [texts, [part.name for part in parts.values()]], fill)

@@ -12,14 +12,16 @@ def triton_files(manifest: Manifest) -> dict[str, str]:
     values = {
         "feature_width": spec.features.width,
         "labels": len(spec.labels),
-        # An int8 graph may scale by its whole batch, and a CPU gains little from batches.
+        "encoder_backend": "onnxruntime",
+        "ragged": "false",
+        # An int8 graph may scale by its whole batch, so it takes one window at a time.
         "encoder_batch": 1 if manifest.precision == "int8" else 16,
         "placement": "kind: KIND_GPU gpus: [0]" if manifest.device == "cuda" else "kind: KIND_CPU",
     }
 
-    def fill(path: str, encoder_backend: str = "onnxruntime") -> str:
+    def fill(path: str, **changes: object) -> str:
         template = Template((files("delayed_fusion_model_repository") / path).read_text())
-        return template.substitute(values, encoder_backend=encoder_backend)
+        return template.substitute(values, **changes)
 
     models = ["frontend", "encoder", "beam_search", *["llm"] * bool(manifest.llm_spec)]
     paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]
@@ -27,5 +29,7 @@ def triton_files(manifest: Manifest) -> dict[str, str]:
         **{path: fill(path) for path in [*paths, "transcribe/config.pbtxt"]},
         # Triton wants a version folder, and copying tools drop an empty one.
         "transcribe/1/.keep": "",
-        f"encoder/configs/{PYTHON_ENCODER_CONFIG}.pbtxt": fill("encoder/config.pbtxt", "python"),
+        f"encoder/configs/{PYTHON_ENCODER_CONFIG}.pbtxt": fill(
+            "encoder/config.pbtxt", encoder_backend="python", ragged="true", encoder_batch=16
+        ),
     }

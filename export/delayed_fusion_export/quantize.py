@@ -36,7 +36,7 @@ class WindowInt8Linear(_Int8Weights):
 
 
 class TokenInt8Linear(_Int8Weights):
-    """One scale for each token, so that no stream's scores depend on another's.
+    """One scale for each token, so that one stream's values never set another's precision.
 
     A few of an LLM's channels are far larger than the rest, and would take the whole range.
     Rotating blocks of channels by a Hadamard matrix spreads them out, and the same rotation of

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes import common as passes
+from onnxscript.rewriter.ort_fusions.rms_normalization import fuse_rms_normalization
 from torch import Tensor, nn
 
 from delayed_fusion.errors import ModelError, first_line
@@ -39,6 +41,10 @@ def trace(
         cause = first_line(error.__cause__ or error)
         raise ModelError(f"{name} cannot be exported to ONNX: {cause}") from error
     assert program is not None
+    fuse_rms_normalization(program.model)
+    # Layers that read one input, such as query, key and value, then quantize it only once.
+    passes.DeduplicateInitializersPass(size_limit=4096)(program.model)
+    passes.CommonSubexpressionEliminationPass()(program.model)
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     return program.model

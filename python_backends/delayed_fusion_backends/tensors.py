@@ -23,6 +23,10 @@ def array(request: Request, name: str) -> NDArray[Any]:
     return np.array(triton.get_input_tensor_by_name(request, name).as_numpy())
 
 
+def shape(request: Request, name: str) -> list[int]:
+    return list(triton.get_input_tensor_by_name(request, name).shape())
+
+
 def scalar(request: Request, name: str) -> Any:
     """An input with one element, or None if it is optional and absent."""
     tensor = triton.get_input_tensor_by_name(request, name)

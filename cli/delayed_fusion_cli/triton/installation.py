@@ -24,20 +24,16 @@ class Installation:
 
 def find_triton(scratch: Path) -> Installation:
     """The server on PATH, or else the one in NVIDIA's `nvidia-pytriton` wheel."""
-    # The models' interpreter is embedded, and knows of no virtual environment or .pth file.
-    packages = [_package_folder(name) for name in ("delayed_fusion", "delayed_fusion_backends")]
-    paths = [str(folder.parent) for folder in packages if folder] + list(filter(None, sys.path[1:]))
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(paths),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
+    # The models' embedded interpreter takes the packages of the first python3 on PATH.
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    environment = {**os.environ, "PATH": path}
     if found := shutil.which("tritonserver"):
         binary = Path(found).resolve()
         return Installation(binary, binary.parents[1] / "backends", environment)
 
-    if (wheel := _package_folder("pytriton")) is None:
+    if not (package := find_spec("pytriton")) or not package.origin:
         raise ModelError("no tritonserver is on PATH: install the 'server' extra, or use the image")
+    wheel = Path(package.origin).parent
     home = wheel / "tritonserver"
     stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
     if not stubs.is_dir():
@@ -51,10 +47,4 @@ def find_triton(scratch: Path) -> Installation:
         os.environ.get("LD_LIBRARY_PATH"),
     ]
     environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    environment["PYTHONHOME"] = sys.base_prefix
     return Installation(home / "bin/tritonserver", scratch, environment)
-
-
-def _package_folder(name: str) -> Path | None:
-    spec = find_spec(name)
-    return Path(spec.origin).parent if spec and spec.origin else None

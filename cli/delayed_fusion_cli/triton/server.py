@@ -18,10 +18,10 @@ from typing import Self
 
 from tritonclient.grpc import InferenceServerClient, InferenceServerException
 
+from delayed_fusion.errors import ServerError
 from delayed_fusion.repository import PYTHON_ENCODER_CONFIG, Manifest
 from delayed_fusion.wire import MODEL
 from delayed_fusion_cli.triton.installation import find_triton
-from delayed_fusion_client import ServerError
 
 _PR_SET_PDEATHSIG = 1
 _EXIT_SECONDS = 3
@@ -102,9 +102,11 @@ class Server:
                     return
             time.sleep(0.1)
         self._reader.join(timeout=2)
-        errors = [line for line in self._log if re.match(r"E\d{4} |error", line)]
-        cause = next(iter(errors), "".join(list(self._log)[-1:])).partition("] ")
-        raise ServerError(f"tritonserver did not start: {(cause[2] or cause[0]).strip()}")
+        # A model's failure says the most, up to where its traceback begins.
+        log = "".join(self._log).strip()
+        failure = re.search(r"failed to load '.*?(?=\\n|\"?$)", log, re.MULTILINE)
+        cause = failure[0] if failure else log.rpartition("\n")[2]
+        raise ServerError(f"tritonserver did not start: {cause}")
 
     def _read_log(self) -> None:
         assert self.process.stdout

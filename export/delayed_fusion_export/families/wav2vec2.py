@@ -18,6 +18,9 @@ class Wav2Vec2(Family):
 
     def __init__(self, model: Any, extractor: Any) -> None:
         super().__init__(model, extractor)
+        model.set_attn_implementation(
+            "eager"
+        )  # The traced SDPA spends its time guarding against NaN.
         base = model.base_model
         self.features = Waveform(normalize=extractor.do_normalize)
         self.frame_samples = math.prod(model.config.conv_stride)

@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def repository():
+    """Real, small models: wav2vec2-base and SmolLM2-135M."""
+    from delayed_fusion_export import Recipe, cached_export
+    from tests.helpers import SMALL_ASR
+
+    return cached_export(Recipe(asr=SMALL_ASR))
+
+
+@pytest.fixture(scope="session")
+def recognizer(repository):
+    from delayed_fusion import Recognizer
+
+    return Recognizer(repository)
+
+
+@pytest.fixture(scope="session")
+def server(repository):
+    from delayed_fusion_cli.triton.server import Server
+
+    with Server(repository) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    from delayed_fusion_client import Client
+
+    with Client(server.url) as connected:
+        yield connected

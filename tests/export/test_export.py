@@ -1,0 +1,171 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+from delayed_fusion import LanguageModel, ModelError, Options, Recognizer
+from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.llm.request import ScoreRequest
+from delayed_fusion.repository import ENCODER, GRAPH, MANIFEST, Manifest
+from delayed_fusion_cli.triton.server import Server
+from delayed_fusion_client import Client
+from delayed_fusion_export import Recipe, build, cached_export, encoder, export
+from tests import tiny
+from tests.helpers import CLIPS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DELAYED_FUSION_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    asr = tiny.save_parakeet(tmp_path_factory.mktemp("asr"))
+    llm = tiny.save_llm("mistral", "phrases", tmp_path_factory.mktemp("llm"))
+    return Recipe(asr=str(asr), llm=str(llm), precision="fp32")
+
+
+@pytest.fixture(scope="module")
+def exported(recipe, tmp_path_factory):
+    """Moved after the export, to a path that needs quoting."""
+    first = export(tmp_path_factory.mktemp("export"), recipe, Options(beam=3, margin=1))
+    return first.rename(first.with_name('a "moved" répertoire'))
+
+
+def test_features_equal_those_of_transformers(exported):
+    expected = transformers.ParakeetFeatureExtractor()(
+        CLIPS[1], sampling_rate=16000, return_tensors="np"
+    )
+    ours = Manifest.read(exported).acoustic.features(CLIPS[1])
+    assert len(ours) == expected["attention_mask"].sum()
+    assert np.allclose(ours, expected["input_features"][0, : len(ours)], atol=1e-3)
+
+
+def test_padding_and_batching_change_nothing(exported):
+    spec, model = Manifest.read(exported).acoustic, Encoder(exported / ENCODER / GRAPH)
+    rows = [
+        spec.features(CLIPS[0]),
+        spec.features(CLIPS[1][:20_001]),
+        spec.features(CLIPS[2][:3200]),
+    ]
+    junk = np.random.default_rng(0).normal(0, 50, (3, 800, 80)).astype(np.float32)
+    for padded, features in zip(junk, rows, strict=True):
+        padded[: len(features)] = features
+    log_probs, frames = model.run(junk, np.array([[len(r)] for r in rows], np.int32))
+    for features, batched, (count,) in zip(rows, log_probs, frames, strict=True):
+        assert np.allclose(batched[:count], model(features, len(features)), atol=1e-3)
+
+
+def test_an_empty_window_gives_no_frames(exported):
+    spec, model = Manifest.read(exported).acoustic, Encoder(exported / ENCODER / GRAPH)
+    assert model(*spec.encoder_input(CLIPS[0][:0])).shape == (0, len(spec.labels))
+
+
+def test_the_llm_graph_equals_the_stock_model(exported):
+    score, ids = LanguageModel.from_repository(exported).score, [1, *range(10, 22)]
+    expected = (
+        -tiny.llm("mistral")(torch.tensor([ids]), labels=torch.tensor([ids])).loss.item() * 12
+    )
+    score([ScoreRequest([1], [ids[1:7]])])
+    assert score([ScoreRequest([1], [ids[1:]])])[0].log_probs[0] == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_the_configs_parse_and_match_the_graph(exported):
+    configs = {
+        str(path.relative_to(exported)): text_format.Parse(
+            path.read_text(), model_config_pb2.ModelConfig()
+        )
+        for path in exported.rglob("*.pbtxt")
+    }
+    assert len(configs) == 6
+    config = configs["encoder/config.pbtxt"]
+    assert config.backend == "onnxruntime"
+    onnx.checker.check_model(exported / ENCODER / GRAPH)
+    graph = onnx.load(exported / ENCODER / GRAPH, load_external_data=False).graph
+    types = {
+        model_config_pb2.TYPE_FP32: onnx.TensorProto.FLOAT,
+        model_config_pb2.TYPE_INT32: onnx.TensorProto.INT32,
+    }
+    for declared, real in zip(
+        [*config.input, *config.output], [*graph.input, *graph.output], strict=True
+    ):
+        tensor = real.type.tensor_type
+        assert (declared.name, types[declared.data_type]) == (real.name, tensor.elem_type)
+        assert [-1, *declared.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
+
+
+def test_a_moved_export_serves_padded_batches(exported):
+    clips = [CLIPS[1], CLIPS[3], CLIPS[1][:40_000], CLIPS[0]] * 2
+    local = Recognizer(exported)
+    assert local.manifest.defaults.beam == 3
+    expected = [local.transcribe(clip).text for clip in clips]
+    assert all(expected)
+    with Server(exported) as server, Client(server.url) as client:
+        assert [result.text for result in client.transcribe_many(clips)] == expected
+
+
+def test_with_no_llm_none_is_loaded(recipe):
+    repository = cached_export(recipe.model_copy(update={"llm": "none"}))
+    assert not (repository / "llm").exists()
+    with Server(repository) as server, Client(server.url) as client:
+        found = client.transcribe(CLIPS[1])
+        assert found.text == Recognizer(repository).transcribe(CLIPS[1]).text
+        assert found.stats.llm_calls == 0
+        (refusal,) = client.transcribe_many([CLIPS[1]], Options(fusion="shortest"))
+        assert "needs an LLM" in str(refusal)
+
+
+def test_a_second_export_comes_from_the_cache(recipe, exported, monkeypatch):
+    monkeypatch.delattr(encoder, "export_encoder")
+    assert cached_export(recipe) == cached_export(recipe)
+
+
+def test_an_interrupted_export_leaves_nothing(recipe, exported, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(build.shutil, "copytree", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        export(tmp_path / "repository", recipe)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_that_differs_from_its_model_is_refused(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "quantize", lambda family, _: family.head.weight.neg_())
+    with pytest.raises(ModelError, match="away from the original"):
+        encoder.export_encoder(recipe.asr, "int8", tmp_path / "model.onnx")
+
+
+def test_int8_graphs_pass_their_checks(recipe, tmp_path):
+    llm = tiny.save_llm("gpt2", "bytes", tmp_path)
+    repository = cached_export(Recipe(asr=recipe.asr, llm=str(llm)))
+    assert Recognizer(repository).transcribe(CLIPS[1], Options(margin=1)).stats.llm_calls
+
+
+def test_a_folder_with_files_is_not_overwritten(recipe, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ModelError, match="not empty"):
+        export(tmp_path, recipe)
+
+
+def test_a_model_of_the_wrong_kind_is_named(recipe):
+    with pytest.raises(ModelError, match="its type is 'mistral'"):
+        cached_export(Recipe(asr=recipe.llm))
+
+
+def test_a_newer_format_is_refused(exported, tmp_path):
+    fields = json.loads(shutil.copy(exported / MANIFEST, tmp_path / MANIFEST).read_text())
+    (tmp_path / MANIFEST).write_text(json.dumps({**fields, "format_version": 99}))
+    with pytest.raises(ModelError, match="format version 99"):
+        Recognizer(tmp_path)

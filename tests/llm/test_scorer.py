@@ -1,0 +1,123 @@
+from functools import cache
+
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.llm.checkpoint import as_tree
+from delayed_fusion.llm.request import ScoreRequest
+from delayed_fusion.llm.scorer import Scorer
+from delayed_fusion.llm.torch_runtime import TorchRuntime
+from tests import tiny
+
+cuda = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+)
+# Few distinct tokens, so that sequences share prefixes.
+tokens = st.lists(st.integers(3, 5), max_size=7)
+requests = st.builds(
+    ScoreRequest, tokens.map(lambda t: [1, *t]), st.lists(tokens, min_size=1, max_size=4)
+)
+
+
+@cache
+def models(name, device="cpu"):
+    return tiny.llm(name), as_tree(tiny.llm(name).to(device))
+
+
+@cache
+def runtime(name, slots, device="cpu"):
+    return TorchRuntime(*models(name, device)[1], slots)
+
+
+def uncached(model, context, continuation):
+    ids = [*context, *continuation]
+    log_probs = model(torch.tensor([ids])).logits[0].log_softmax(dim=-1)
+    return sum(log_probs[i - 1, ids[i]].item() for i in range(len(context), len(ids)))
+
+
+@pytest.mark.parametrize("device", ["cpu", cuda])
+@pytest.mark.parametrize("name", tiny.LLMS)
+@settings(max_examples=20)
+@given(
+    st.lists(st.lists(requests, min_size=1, max_size=4), min_size=1, max_size=5),
+    st.sampled_from([15, 24, 500]),
+)
+def test_cached_scores_equal_the_stock_model(name, device, calls, slots):
+    stock, _ = models(name)
+    scorer = Scorer(runtime(name, slots, device))
+    for call in calls:
+        for request, scores in zip(call, scorer(call), strict=True):
+            expected = [uncached(stock, request.context, c) for c in request.continuations]
+            assert scores.log_probs == pytest.approx(expected, abs=1e-3)
+        assert len(scorer.tree) <= slots
+
+
+def test_eviction_keeps_what_was_used_last():
+    scorer = Scorer(runtime("llama", 15))
+    old, recent, new = (ScoreRequest([1], [[token] * 6]) for token in (3, 4, 5))
+    for request in (recent, old, recent, new):
+        scorer([request])
+    assert scorer.tree.evictions == 4
+    assert scorer([recent])[0].tokens == 0
+    assert scorer([old])[0].tokens > 0
+
+
+def test_one_pass_serves_many_streams_and_runs_each_token_once():
+    scorer = Scorer(runtime("llama", 500))
+    scores = scorer(
+        [ScoreRequest([1, 7], [[8, 9, 10], [8, 9, 11]]), ScoreRequest([1, 7], [[8, 12]])]
+    )
+    assert scorer.passes == 1
+    assert sum(s.tokens for s in scores) == 4  # 1, 7, 8 and 9. A leaf needs no pass.
+
+
+def test_a_sentence_scored_in_parts_sums_to_the_whole():
+    sentence = [1, 9, 30, 4, 77, 5, 21, 8]
+    whole = uncached(models("mistral")[0], sentence[:1], sentence[1:])
+    for cut in range(1, len(sentence)):
+        scorer = Scorer(runtime("mistral", 24))
+        (head,) = scorer([ScoreRequest(sentence[:1], [sentence[1:cut]])])
+        (tail,) = scorer([ScoreRequest(sentence[:cut], [sentence[cut:]])])
+        assert head.log_probs[0] + tail.log_probs[0] == pytest.approx(whole, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        (ScoreRequest([], [[3]]), "context"),
+        (ScoreRequest([1], [[320]]), "token ids"),
+        (ScoreRequest([-1], [[3]]), "token ids"),
+        (ScoreRequest([1], [[3] * 1024]), "limit of 1024"),
+    ],
+)
+def test_bad_requests_are_refused(request_, cause):
+    with pytest.raises(RequestError, match=cause):
+        Scorer(runtime("llama", 24))([request_])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.BloomConfig(vocab_size=64, hidden_size=16, n_layer=1, n_head=2),
+        transformers.MambaConfig(vocab_size=64, hidden_size=16, num_hidden_layers=1),
+    ],
+    ids=lambda config: config.model_type,
+)
+def test_architectures_that_a_tree_cannot_score_are_refused_by_name(config):
+    model = tiny.llm("", config)
+    with pytest.raises(ModelError, match=type(model).__name__):
+        as_tree(model)
+
+
+@pytest.mark.parametrize("device", [cuda])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_stays_close(device, dtype):
+    request = ScoreRequest([1, 7], [[8, 9, 10, 11], [8, 9, 12], list(range(20, 90))])
+    (scores,) = Scorer(TorchRuntime(*as_tree(tiny.llm("llama").to(device, dtype)), 500))([request])
+    for found, continuation in zip(scores.log_probs, request.continuations, strict=True):
+        expected = uncached(models("llama")[0], request.context, continuation)
+        assert found == pytest.approx(expected, abs=0.05 * len(continuation))

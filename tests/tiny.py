@@ -1,0 +1,115 @@
+"""Tiny checkpoints with random weights, in real architectures."""
+
+import io
+import json
+import string
+
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+SENTENCES = [
+    "he was not an ill disposed young man",
+    "he might even have been made amiable himself",
+    "unless to be rather cold hearted and rather selfish is to be ill disposed",
+    "of the people by the people and for the people of the world",
+] * 8
+_SHAPE = {
+    "vocab_size": 320,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.2,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": None,
+}
+LLMS = {
+    "llama": lambda: transformers.LlamaConfig(**_SHAPE),
+    "mistral": lambda: transformers.MistralConfig(**_SHAPE, sliding_window=4),
+    "qwen2": lambda: transformers.Qwen2Config(
+        **_SHAPE, use_sliding_window=True, sliding_window=3, max_window_layers=1
+    ),
+    "gemma2": lambda: transformers.Gemma2Config(
+        **_SHAPE,
+        head_dim=8,
+        sliding_window=4,
+        attn_logit_softcapping=2.0,
+        final_logit_softcapping=3.0,
+    ),
+    "gpt2": lambda: transformers.GPT2Config(
+        vocab_size=320,
+        n_embd=32,
+        n_layer=2,
+        n_head=4,
+        initializer_range=0.2,
+        bos_token_id=1,
+        eos_token_id=2,
+    ),
+}
+
+
+def llm(name, config=None):
+    torch.manual_seed(0)
+    config = config or LLMS[name]()
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    return model.eval().requires_grad_(False)
+
+
+def save_tokenizer(kind, folder):
+    """`kind` is "bytes", "pieces", or "phrases" for pieces that run across spaces."""
+    if kind == "bytes":
+        trained = tokenizers.ByteLevelBPETokenizer()
+        special = ["<unk>", "<s>", "</s>"]
+        trained.train_from_iterator(SENTENCES, 320, special_tokens=special, show_progress=False)
+        trained.save(str(folder / "tokenizer.json"))
+        wrapped = transformers.PreTrainedTokenizerFast(
+            tokenizer_file=str(folder / "tokenizer.json")
+        )
+        wrapped.save_pretrained(folder)
+        return
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=120,
+        split_by_whitespace=kind != "phrases",
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+
+
+def save_llm(name, tokenizer, folder):
+    llm(name).save_pretrained(folder)
+    save_tokenizer(tokenizer, folder)
+    return folder
+
+
+def save_parakeet(folder):
+    torch.manual_seed(0)
+    encoder = {
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "subsampling_conv_channels": 8,
+        "initializer_range": 0.1,
+    }
+    labels = [*(f"▁{letter}" for letter in "abcdefgh"), *string.ascii_lowercase, "<pad>"]
+    config = transformers.ParakeetCTCConfig(
+        vocab_size=len(labels),
+        pad_token_id=len(labels) - 1,
+        encoder_config=encoder,
+        initializer_range=0.3,
+    )
+    transformers.ParakeetForCTC(config).save_pretrained(folder)
+    transformers.ParakeetFeatureExtractor().save_pretrained(folder)
+    words = tokenizers.models.WordLevel({label: i for i, label in enumerate(labels)}, "<pad>")
+    tokenizers.Tokenizer(words).save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
