@@ -13,6 +13,10 @@ class RequestError(DelayedFusionError):
     """An option, a chunk or a tensor is invalid, or past a limit."""
 
 
+class DatasetError(DelayedFusionError):
+    """A manifest, or a folder of references, is malformed."""
+
+
 class ModelError(DelayedFusionError):
     """A model cannot be found, loaded, exported or run."""
 

@@ -25,10 +25,10 @@ def loading(what: str, source: str | Path) -> Iterator[None]:
 
 def load_weights(auto_class: Any, source: str | Path, dtype: torch.dtype) -> PreTrainedModel:
     """Load with no remote code. transformers would fill missing weights with random ones."""
-    model: PreTrainedModel
-    model, report = auto_class.from_pretrained(
+    loaded: tuple[PreTrainedModel, dict[str, list[str]]] = auto_class.from_pretrained(
         source, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
+    model, report = loaded
     # wav2vec2's mask embedding serves only in training.
     if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
         raise ValueError(f"as a {type(model).__name__} it lacks weights, such as {missing[0]}")

@@ -25,9 +25,9 @@ class Options(BaseModel):
     margin: float = Field(
         6.0, gt=0, le=100, description="Drop hypotheses this many nats behind the best."
     )
-    lm_weight: float = Field(0.2, ge=0, le=10, description="Weight of the LLM's log-probability.")
+    lm_weight: float = Field(0.15, ge=0, le=10, description="Weight of the LLM's log-probability.")
     word_bonus: float = Field(
-        0.5, ge=-20, le=20, description="Nats added for each word when the LLM is on."
+        0.0, ge=-20, le=20, description="Nats added for each word when the LLM is on."
     )
     interval: int = Field(32, ge=1, description="Frames between LLM calls for fusion 'interval'.")
     context: str = Field(

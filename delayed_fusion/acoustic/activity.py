@@ -8,8 +8,8 @@ from delayed_fusion.arrays import Floats
 _BLOCK = 640  # 40 ms, so 25 Hz for each FFT bin.
 _TAPER = np.hanning(_BLOCK).astype(np.float32)
 _BAND_BINS = [6, 24, 48, 96, 160]  # Bands from 150, 600, 1200, 2400 and 4000 Hz up.
-# A band of steady noise stays within about 4 dB of its median. Speech goes far past that.
-_STEADY_RATIO = 10 ** (5 / 10)
+# A band of steady noise stays within these ratios of its median. Speech goes far past both.
+_STEADY_RATIOS = 10 ** (-9 / 10), 10 ** (5 / 10)
 _PAUSE_RATIO = 10 ** (-15 / 10)
 _PAUSE_BLOCKS = 8
 
@@ -17,7 +17,8 @@ _PAUSE_BLOCKS = 8
 def is_steady(samples: Floats) -> bool:
     """True of silence and of steady noise. It takes about a second of audio to tell."""
     energy = _moving_sum(_band_energy(samples), 3)
-    return bool((energy <= _STEADY_RATIO * np.median(energy, axis=0)).all())
+    ratios = energy / np.median(energy, axis=0)
+    return bool(_STEADY_RATIOS[0] <= ratios.min() and ratios.max() <= _STEADY_RATIOS[1])
 
 
 def find_pause(samples: Floats) -> int | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from delayed_fusion.errors import ModelError, first_line
 from delayed_fusion.hub import load_weights, loading

@@ -50,8 +50,7 @@ class TorchRuntime:
     def _run(self, packed: Tensor, sizes: Sizes) -> Tensor:
         parts = packed.split([4 * sizes[0], 5 * sizes[1], 2 * sizes[2]])
         past, new, edges = (part.view(-1, size) for part, size in zip(parts, sizes, strict=True))
-        log_probs: Tensor
-        log_probs, rows, states = self.model(
+        log_probs, rows, states = self.model.forward(
             self._pool.flatten(0, 1), self._states, past, new, edges
         )
         # A masked key still reaches the sum as 0 * NaN, so an overflow must not stay in the pool.

@@ -33,6 +33,10 @@ class Final:
 class BeamSearch:
     """CTC prefix beam search over one stream, whose frames may come in any pieces."""
 
+    beam: Beam
+    _log_scale: float  # The log of what the beam's masses have been divided by.
+    _silent: bool
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -112,7 +116,7 @@ class BeamSearch:
         return f"{best.words.text} {best.word}"
 
     def _restart(self) -> None:
-        self.beam: Beam = [Hypothesis(Words(), "", 1.0, {}, None)]
+        self.beam = [Hypothesis(Words(), "", 1.0, {}, None)]
         self._log_scale = 0.0
         self._silent = False
         self._trigger.restart()

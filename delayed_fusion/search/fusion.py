@@ -19,11 +19,9 @@ Scoring = Generator[ScoreRequest, Scores, T]
 # every word would miss the cache every time.
 HISTORY_WORDS = 96, 24
 # What a word is expected to cost until the LLM has seen it, so that being scored is no handicap.
-UNSCORED_WORD_NATS = 3.0
-UNSCORED_LETTER_NATS = 0.5
-PROMPT = ""
-STOP = "."
-JOIN = ""
+UNSCORED_WORD_NATS, UNSCORED_LETTER_NATS = 2.0, 1.0
+# With no context of the user's, this prepares the LLM for text with no capitals or commas.
+PROMPT = "transcript:"
 
 
 class LanguageScore:
@@ -68,7 +66,7 @@ class LanguageScore:
             return
         texts = [words.text.rsplit(" ", skip_words)[0] for words in rivals]
         if end and not skip_words:
-            texts = [text if text.endswith(tuple(".?!")) else text + STOP for text in texts]
+            texts = [text if text.endswith(tuple(".?!")) else f"{text}." for text in texts]
         rows = [self._encode(text) for text in texts]
         if (longest := max(map(len, rows))) > self._tokenizer.max_tokens:
             raise RequestError(f"{longest} tokens of text exceed the LLM's limit")

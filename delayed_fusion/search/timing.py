@@ -34,7 +34,7 @@ def after(marks: Mark | None, cut: Mark) -> Mark | None:
     while marks and marks is not cut:
         kept.append(marks)
         marks = marks[0]
-    chain = None
+    chain: Mark | None = None
     for mark in reversed(kept):
         chain = (chain, *mark[1:])
     return chain

@@ -5,8 +5,8 @@ from delayed_fusion.options import Options
 
 # By the kind of features and the number of labels, so that a copy in a folder is known too.
 _TUNED = {
-    ("log_mel", 1025): Options(beam=16, margin=6.0, lm_weight=0.3, word_bonus=0.5),
-    ("waveform", 32): Options(beam=16, margin=10.0, lm_weight=0.4, word_bonus=1.0),
+    ("log_mel", 1025): Options(beam=10, margin=4.0, lm_weight=0.22, word_bonus=-0.5),
+    ("waveform", 32): Options(beam=32, margin=9.0, lm_weight=0.45, word_bonus=0.75),
 }
 
 

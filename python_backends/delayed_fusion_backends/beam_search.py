@@ -31,7 +31,9 @@ class BeamSearchModel:
         repository = repository_of(arguments)
         manifest = Manifest.read(repository)
         self._spec = manifest.acoustic
-        self._tokenizer = manifest.llm_spec and Tokenizer(repository / LLM, manifest.llm_spec)
+        self._tokenizer = (
+            Tokenizer(repository / LLM, manifest.llm_spec) if manifest.llm_spec else None
+        )
         self._streams = Sequences[StreamDecoder](arguments)
 
     def execute(self, requests: list[Request]) -> list[Response]:

@@ -37,13 +37,14 @@ def test_a_hypothesis_scores_as_its_text_is_really_split(name, kind, tmp_path):
     prefixes = [encode(text.rsplit(" ", cut)[0]) for cut in range(1, 6)]
     assert any(encode(text)[: len(p)] != p for p in prefixes) == (kind == "phrases")
 
-    options = Options(fusion="shortest", nbest=4, lm_weight=0.05)
+    options = Options(fusion="shortest", nbest=4, lm_weight=0.05, context="he was")
     found = Decoder(Vocabulary(LABELS, 0), llm).decode(noisy(text, 1), options)
     assert found.stats.llm_calls > 3
     assert len(found.alternatives) == 4
     for alternative in found.alternatives:
-        ids = torch.tensor([[1, *encode(alternative.text + ".")]])
-        expected = -stock(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
+        ids = torch.tensor([[1, *encode(f"he was {alternative.text}.")]])
+        log_probs = stock(ids).logits[0, :-1].log_softmax(dim=-1).gather(1, ids[0, 1:, None])
+        expected = log_probs[len(encode("he was")) :].sum().item()
         assert alternative.llm == pytest.approx(expected, abs=1e-3)
 
 

@@ -33,8 +33,12 @@ def enumerate_texts(log_probs, labels, blank):
     return {text: math.log(total) for text, total in totals.items()}
 
 
+def sentence_log_prob(text):
+    return Bigrams.log_prob(Bigrams()(f": {text}.")[1:])
+
+
 def fused_score(text, acoustic, options):
-    llm = Bigrams.log_prob(Bigrams()(text + "."))
+    llm = sentence_log_prob(text)
     return acoustic + options.lm_weight * llm + options.word_bonus * len(text.split())
 
 
@@ -143,8 +147,10 @@ def test_adaptive_leaves_the_llm_alone_when_the_acoustics_are_sure():
 def test_the_end_of_the_sentence_is_scored_once(fusion, ending):
     llm = Bigrams()
     (best,) = decode(certain("ab|ba" + ending), LETTERS, llm, fusion=fusion, nbest=2).alternatives
-    assert best.llm == pytest.approx(llm.log_prob(llm("ab ba.")))
-    assert [text for texts in llm.texts() for text in texts if "." in text] == ["ab ba."]
+    assert best.llm == pytest.approx(sentence_log_prob("ab ba"))
+    assert [text for texts in llm.texts() for text in texts if "." in text] == [
+        "transcript: ab ba."
+    ]
 
 
 @pytest.mark.parametrize("fusion", [*FUSED, "none"])

@@ -1,0 +1,176 @@
+"""Replays recorded scoring requests on random weights of real shapes. It downloads nothing.
+
+    python benchmarks/gpu_llm.py record MANIFEST   # writes benchmarks/requests.json
+    python benchmarks/gpu_llm.py replay [--shape toy]
+
+The baseline is the paper's way: each stream's hypotheses as a padded batch on the stock cache.
+"""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from itertools import chain
+from pathlib import Path
+
+import torch
+import transformers
+import typer
+
+from delayed_fusion.llm.checkpoint import as_tree
+from delayed_fusion.llm.request import ScoreRequest
+from delayed_fusion.llm.scorer import Scorer
+from delayed_fusion.llm.torch_runtime import TorchRuntime
+from delayed_fusion.search.hypothesis import shared_prefix
+
+REQUESTS = Path(__file__).with_name("requests.json")
+SHAPES = {
+    "openllama-3b": transformers.LlamaConfig(
+        hidden_size=3200, intermediate_size=8640, num_hidden_layers=26, num_attention_heads=32
+    ),
+    "mistral-7b": transformers.MistralConfig(),
+    "toy": transformers.LlamaConfig(
+        hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4
+    ),
+}
+Trace = list[ScoreRequest]
+app = typer.Typer()
+
+
+@app.command()
+def record(manifest: Path, clips: int = 32) -> None:
+    """Record what the default models ask. Token ids are renumbered, so no text is kept."""
+    from delayed_fusion import Options, Recognizer
+    from delayed_fusion.evaluation.datasets import read_dataset
+    from delayed_fusion_export import cached_export
+
+    recognizer, numbers, traces = Recognizer(cached_export()), {}, {}
+
+    def number(tokens: Sequence[int]) -> list[int]:
+        return [numbers.setdefault(token, len(numbers)) for token in tokens]
+
+    def spy(requests: Sequence[ScoreRequest]) -> object:
+        for request in requests:
+            rows = [number(row) for row in request.continuations]
+            shared = shared_prefix(rows)
+            calls.append([number(request.context), rows[0][:shared], [r[shared:] for r in rows]])
+        return recognizer.llm.score(requests)
+
+    recognizer._score = spy
+    for fusion in ("shortest", "adaptive"):
+        for utterance in read_dataset(manifest)[::5][:clips]:
+            traces.setdefault(fusion, []).append(calls := [])
+            recognizer.transcribe(utterance.audio, Options(fusion=fusion, beam=10))
+    REQUESTS.write_text(json.dumps(traces, separators=(",", ":")) + "\n")
+
+
+class PaddedBatch:
+    """One stream. Each hypothesis takes the cache row that shares the most tokens with it."""
+
+    def __init__(self, model: transformers.PreTrainedModel) -> None:
+        self.model = model
+        self.rows: list[list[int]] = []
+
+    @torch.inference_mode()
+    def __call__(self, request: ScoreRequest) -> list[float]:
+        device = self.model.device
+        rows = [[*request.context, *tokens] for tokens in request.continuations]
+        kept = 0
+        if self.rows:
+            matches = [
+                max((shared_prefix([r, old]), i) for i, old in enumerate(self.rows)) for r in rows
+            ]
+            kept = min(length for length, _ in matches) - 1
+            parents = torch.tensor([index for _, index in matches], device=device)
+            self.cache.batch_select_indices(parents)
+            if extra := self.cache.get_seq_length() - kept:
+                self.cache.crop(-extra)
+            known = self.log_probs[parents, :kept]
+        else:
+            self.cache = transformers.DynamicCache()
+            known = torch.zeros(len(rows), 0, device=device)
+        width = max(kept + 2, *map(len, rows))
+        ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=device)
+        logits = self.model(ids[:, kept:-1], past_key_values=self.cache, use_cache=True).logits
+        new = logits.float().log_softmax(dim=-1).gather(2, ids[:, kept + 1 :, None])[..., 0]
+        self.rows, self.log_probs = rows, torch.cat([known, new], dim=1)
+        given = len(request.context) - 1
+        return [
+            sum(p[given : len(r) - 1]) for p, r in zip(self.log_probs.tolist(), rows, strict=True)
+        ]
+
+
+def rounds(traces: list[Trace], streams: int) -> list[list[tuple[int, ScoreRequest]]]:
+    """The requests that are waiting at each turn, when `streams` clips are decoded at a time."""
+    lanes = [
+        [
+            (index, request)
+            for index in range(lane, len(traces), streams)
+            for request in traces[index]
+        ]
+        for lane in range(streams)
+    ]
+    return [
+        [lane[turn] for lane in lanes if turn < len(lane)] for turn in range(max(map(len, lanes)))
+    ]
+
+
+def timed(run: Callable[[], dict[int, list[float]]]) -> tuple[float, list[float]]:
+    """The second of two runs, so that kernels and graphs are warm."""
+    run()
+    started = time.perf_counter()
+    scores = run()
+    return time.perf_counter() - started, list(chain(*(scores[i] for i in sorted(scores))))
+
+
+@app.command()
+def replay(shape: list[str] = ["openllama-3b", "mistral-7b"], clips: int = 32) -> None:  # noqa: B006
+    device, dtype = (
+        ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+    )
+    recorded = {
+        fusion: [
+            [
+                ScoreRequest(context, [shared + row for row in rows])
+                for context, shared, rows in calls
+            ]
+            for calls in traces[:clips]
+        ]
+        for fusion, traces in json.loads(REQUESTS.read_text()).items()
+    }
+    print("| shape | schedule | streams | padded batch, s | tree, s | ratio | mean gap, nats |")
+    for name in shape:
+        with torch.device(device):
+            model = transformers.AutoModelForCausalLM.from_config(SHAPES[name], dtype=dtype).eval()
+
+        def padded(
+            traces: list[Trace], model: transformers.PreTrainedModel = model
+        ) -> dict[int, list[float]]:
+            return {
+                i: list(chain(*map(PaddedBatch(model), trace))) for i, trace in enumerate(traces)
+            }
+
+        baselines = {f: timed(lambda t=traces: padded(t)) for f, traces in recorded.items()}
+        runtime = TorchRuntime(*as_tree(model), slots=16_384)
+
+        def tree(turns: list, runtime: TorchRuntime = runtime) -> dict[int, list[float]]:
+            scorer, scores = Scorer(runtime), {}
+            for turn in turns:
+                for (index, _), answer in zip(turn, scorer([r for _, r in turn]), strict=True):
+                    scores.setdefault(index, []).extend(answer.log_probs)
+            return scores
+
+        for fusion, traces in recorded.items():
+            slow, expected = baselines[fusion]
+            for streams in (1, 32):
+                fast, found = timed(lambda t=rounds(traces, streams): tree(t))  # noqa: B008
+                gap = sum(abs(a - b) for a, b in zip(found, expected, strict=True)) / len(found)
+                print(
+                    f"| {name} | {fusion} | {streams} | {slow:.2f} | {fast:.3f} | {slow / fast:.1f} | {gap:.3f} |",
+                    flush=True,
+                )
+        del model, runtime, padded, tree
+        torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    app()

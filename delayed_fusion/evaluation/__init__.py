@@ -1,0 +1,1 @@
+"""Measures and tunes decoding on speech that has references."""
