@@ -9,6 +9,7 @@ The baseline is the paper's way: each stream's hypotheses as a padded batch on t
 import json
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -122,8 +123,22 @@ def timed(run: Callable[[], dict[int, list[float]]]) -> tuple[float, list[float]
     return time.perf_counter() - started, list(chain(*(scores[i] for i in sorted(scores))))
 
 
+def padded(model: transformers.PreTrainedModel, traces: list[Trace]) -> dict[int, list[float]]:
+    return {i: list(chain(*map(PaddedBatch(model), trace))) for i, trace in enumerate(traces)}
+
+
+def tree(
+    runtime: TorchRuntime, turns: list[list[tuple[int, ScoreRequest]]]
+) -> dict[int, list[float]]:
+    scorer, scores = Scorer(runtime), {}
+    for turn in turns:
+        for (index, _), answer in zip(turn, scorer([request for _, request in turn]), strict=True):
+            scores.setdefault(index, []).extend(answer.log_probs)
+    return scores
+
+
 @app.command()
-def replay(shape: list[str] = ["openllama-3b", "mistral-7b"], clips: int = 32) -> None:  # noqa: B006
+def replay(shape: str = "openllama-3b", clips: int = 32) -> None:
     device, dtype = (
         ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
     )
@@ -137,39 +152,19 @@ def replay(shape: list[str] = ["openllama-3b", "mistral-7b"], clips: int = 32) -
         ]
         for fusion, traces in json.loads(REQUESTS.read_text()).items()
     }
-    print("| shape | schedule | streams | padded batch, s | tree, s | ratio | mean gap, nats |")
-    for name in shape:
-        with torch.device(device):
-            model = transformers.AutoModelForCausalLM.from_config(SHAPES[name], dtype=dtype).eval()
-
-        def padded(
-            traces: list[Trace], model: transformers.PreTrainedModel = model
-        ) -> dict[int, list[float]]:
-            return {
-                i: list(chain(*map(PaddedBatch(model), trace))) for i, trace in enumerate(traces)
-            }
-
-        baselines = {f: timed(lambda t=traces: padded(t)) for f, traces in recorded.items()}
-        runtime = TorchRuntime(*as_tree(model), slots=16_384)
-
-        def tree(turns: list, runtime: TorchRuntime = runtime) -> dict[int, list[float]]:
-            scorer, scores = Scorer(runtime), {}
-            for turn in turns:
-                for (index, _), answer in zip(turn, scorer([r for _, r in turn]), strict=True):
-                    scores.setdefault(index, []).extend(answer.log_probs)
-            return scores
-
-        for fusion, traces in recorded.items():
-            slow, expected = baselines[fusion]
-            for streams in (1, 32):
-                fast, found = timed(lambda t=rounds(traces, streams): tree(t))  # noqa: B008
-                gap = sum(abs(a - b) for a, b in zip(found, expected, strict=True)) / len(found)
-                print(
-                    f"| {name} | {fusion} | {streams} | {slow:.2f} | {fast:.3f} | {slow / fast:.1f} | {gap:.3f} |",
-                    flush=True,
-                )
-        del model, runtime, padded, tree
-        torch.cuda.empty_cache()
+    with torch.device(device):
+        model = transformers.AutoModelForCausalLM.from_config(SHAPES[shape], dtype=dtype).eval()
+    baselines = {name: timed(partial(padded, model, traces)) for name, traces in recorded.items()}
+    runtime = TorchRuntime(*as_tree(model), slots=16_384)
+    print("| schedule | streams | padded batch, s | tree, s | ratio | mean gap, nats |")
+    for name, traces in recorded.items():
+        slow, expected = baselines[name]
+        for streams in (1, 32):
+            fast, found = timed(partial(tree, runtime, rounds(traces, streams)))
+            gap = sum(abs(a - b) for a, b in zip(found, expected, strict=True)) / len(found)
+            print(
+                f"| {name} | {streams} | {slow:.2f} | {fast:.3f} | {slow / fast:.1f} | {gap:.3f} |"
+            )
 
 
 if __name__ == "__main__":

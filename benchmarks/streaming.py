@@ -1,11 +1,14 @@
-"""The figures of docs/streaming.md, through a real server.
+"""The figures of docs/streaming.md.
 
-python benchmarks/streaming.py accuracy|latency|endurance SPEECH_FOLDER
+Each command starts a real server. With --local it decodes in this process instead, where runs
+that make the same windows share the encoder's outputs.
 """
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, islice
+from contextlib import contextmanager
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,11 @@ import psutil
 import typer
 from common import dataset, row, transcribe, wer
 
-from delayed_fusion import Options, Update
+from delayed_fusion import Options, Recognizer, Update
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.wire import pack_update
+from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_cli.sources import paced
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
@@ -31,35 +35,32 @@ def long_file(speech: Path, split: str) -> tuple[Floats, str]:
     return read_audio(found.audio), found.reference
 
 
+@contextmanager
+def open_engine(asr: str, local: bool) -> Iterator[Client | Recognizer]:
+    if local:
+        with open_bench(None, None, Recipe(asr=asr)) as bench:
+            yield bench.engine
+    else:
+        with Server(cached_export(Recipe(asr=asr))) as server, Client(server.url) as client:
+            yield client
+
+
 @app.command()
-def accuracy(
-    speech: Path, asr: str = DEFAULT_ASR, split: str = "test", every: int = 1, unfused: bool = True
-) -> None:
-    """Live against file mode, and clips joined by speaker against the clips one by one."""
-    clips = dataset(speech, f"{split}-other")
-    speakers = [list(group) for _, group in groupby(clips, lambda u: u.audio.name.split("-")[0])]
-    samples, reference = long_file(speech, split)
-    sets = {
-        "long file": ([samples], [reference]),
-        "clips": ([u.audio for u in clips], [u.reference for u in clips]),
-        "clips joined": (
-            [np.concatenate([read_audio(u.audio) for u in group]) for group in speakers],
-            [" ".join(u.reference for u in group) for group in speakers],
-        ),
-    }
-    runs = [("clips", 1, Options()), ("clips joined", 1, Options())]
-    for name, step in (("long file", 1), ("clips", every)):
-        runs += [(name, step, Options())] * ((name, step) != ("clips", 1))
-        runs += [(name, step, Options(stream=True))]
-        runs += [(name, step, Options(stream=True, fusion="none"))] * unfused
-    with Server(cached_export(Recipe(asr=asr))) as server, Client(server.url) as client:
-        row("set", "every", "options", "WER", "RTF")
-        for name, step, options in runs:
-            audios, references = (column[::step] for column in sets[name])
-            results, seconds = transcribe(client, audios, options)
-            audio_seconds = sum(result.stats.audio_seconds for result in results)
-            errors = wer(references, [result.text for result in results])
-            row(name, step, options.to_json(), errors, seconds / audio_seconds)
+def accuracy(speech: Path, asr: str = DEFAULT_ASR, every: int = 1, local: bool = False) -> None:
+    """Live against file mode, and joined clips against single ones, for one speaker in `every`."""
+    groups = groupby(dataset(speech, "test-other"), lambda u: u.audio.name.split("-")[0])
+    speakers = [[(read_audio(u.audio), u.reference) for u in group] for _, group in groups][::every]
+    joined = [(np.concatenate([a for a, _ in s]), " ".join(t for _, t in s)) for s in speakers]
+    modes = [Options(), Options(stream=True), Options(stream=True, fusion="none")]
+    runs = [("long file", [long_file(speech, "test")], options) for options in modes]
+    runs += [("joined by speaker", joined, Options())]
+    runs += [("clips", list(chain(*speakers)), options) for options in modes]
+    with open_engine(asr, local) as engine:
+        row("set", "words", "options", "WER")
+        for name, items, options in runs:
+            audios, references = zip(*items, strict=True)
+            texts = [result.text for result in transcribe(engine, audios, options)[0]]
+            row(name, len(" ".join(references).split()), options.to_json(), wer(references, texts))
 
 
 def delays(timeline: list[tuple[float, Update]]) -> list[tuple[float, float, bool]]:
@@ -89,7 +90,7 @@ def latency(speech: Path, settings: list[float], streams: int = 3, seconds: int 
         pieces, started = np.split(parts[index], 50 * seconds), time.monotonic()
         return [(time.monotonic() - started, u) for u in client.stream(paced(pieces), options)]
 
-    with Server(cached_export()) as server, Client(server.url) as client:
+    with open_engine(DEFAULT_ASR, local=False) as client:
         row("latency", "shown, median", "final, median", "final, 95%", "revised %", "lag at end")
         for setting in settings:
             with ThreadPoolExecutor(streams) as pool:
@@ -111,7 +112,7 @@ def latency(speech: Path, settings: list[float], streams: int = 3, seconds: int 
 def trade(speech: Path, settings: list[float], split: str = "test") -> None:
     """WER and cost on the long file, for each `latency`."""
     samples, reference = long_file(speech, split)
-    with Server(cached_export()) as server, Client(server.url) as client:
+    with open_engine(DEFAULT_ASR, local=False) as client:
         row("latency", "WER", "RTF")
         for setting in settings:
             (result,), seconds = transcribe(
@@ -121,25 +122,26 @@ def trade(speech: Path, settings: list[float], split: str = "test") -> None:
 
 
 @app.command()
-def endurance(speech: Path, minutes: int = 120, latency: float = 3.0, live: bool = True) -> None:
+def endurance(speech: Path, minutes: int = 120, live: bool = True, local: bool = False) -> None:
     """One stream that repeats ten minutes of speech, unpaced. A row for each repeat."""
-    samples = long_file(speech, "test")[0][: 600 * 16000]
-    options = Options(stream=live, latency=latency)
-    with Server(cached_export()) as server, Client(server.url) as client:
-        triton = psutil.Process(server.process.pid)
-        updates = client.updates([samples] * (minutes // 10), options)
-        row("minute", "server MB", "ms a chunk", "largest response, bytes")
+    samples, options = long_file(speech, "test")[0][: 600 * 16000], Options(stream=live)
+    with open_engine(DEFAULT_ASR, local) as engine:
+        updates = engine.updates([samples] * (minutes // 10), options)
+        row("minute", "MB", "ms a chunk", "of which LLM", "largest response, bytes")
+        llm_before = 0.0
         for minute in range(10, minutes + 1, 10):
             started = time.perf_counter()
-            answers = islice(updates, round(600 / options.step_seconds))
-            sizes = [sum(map(len, pack_update(update).values())) for update in answers]
-            memory = sum(p.memory_full_info().pss for p in [triton, *triton.children()])
+            answers = list(islice(updates, round(600 / options.step_seconds)))
+            seconds, llm = time.perf_counter() - started, answers[-1].stats.llm_seconds
+            processes = [psutil.Process()] if local else psutil.Process().children(recursive=True)
             row(
                 minute,
-                memory // 2**20,
-                round(1000 * (time.perf_counter() - started) / len(sizes)),
-                max(sizes),
+                sum(process.memory_full_info().pss for process in processes) // 2**20,
+                1000 * seconds / len(answers),
+                1000 * (llm - llm_before) / len(answers),
+                max(sum(map(len, pack_update(update).values())) for update in answers),
             )
+            llm_before = llm
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ class Decoder:
         options = (options or Options()).over(Options() if self._llm else Options(fusion="none"))
         if options.uses_llm and not self._llm:
             raise RequestError(f"fusion {options.fusion!r} needs an LLM, and none was given")
+        if options.nlm_weight:
+            raise RequestError("option 'nlm_weight' needs a Recognizer or a server")
         frames = np.asarray(log_probs, np.float32)
         if frames.ndim == 2 and frames.size:
             with np.errstate(invalid="ignore"):  # The search names NaN and infinity itself.

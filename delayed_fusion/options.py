@@ -29,6 +29,12 @@ class Options(BaseModel):
     word_bonus: float = Field(
         0.0, ge=-20, le=20, description="Nats added for each word when the LLM is on."
     )
+    nlm_weight: float = Field(
+        0.0, ge=0, le=10, description="Weight of the small in-domain LM, if the export has one."
+    )
+    nlm_bonus: float = Field(
+        0.0, ge=-20, le=20, description="Nats added for each label when the small LM is on."
+    )
     interval: int = Field(32, ge=1, description="Frames between LLM calls for fusion 'interval'.")
     context: str = Field(
         "", max_length=4000, description="Text that the LLM reads before the speech."
@@ -70,12 +76,12 @@ class Options(BaseModel):
     @property
     def step_seconds(self) -> float:
         """New audio between two updates, and so the best size for a chunk."""
-        return self.latency * 0.8 / 3 if self.stream else FILE_CHUNK_SECONDS
+        return self.latency / 3 if self.stream else FILE_CHUNK_SECONDS
 
     @property
     def lookahead_seconds(self) -> float:
         """Audio that the encoder must have heard past a frame before the search takes it."""
-        return self.latency * 0.4 if self.stream else 2.0
+        return self.latency / 2 if self.stream else 2.0
 
 
 def _refusal(error: ValidationError) -> RequestError:

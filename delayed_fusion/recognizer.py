@@ -29,6 +29,7 @@ class Recognizer:
     def __init__(self, repository: str | os.PathLike[str]) -> None:
         self.repository = Path(repository)
         self.manifest = Manifest.read(self.repository)
+        self._nlm = self.manifest.load_nlm(self.repository)
 
     @cached_property
     def encoder(self) -> Callable[[Floats, int], Floats]:
@@ -83,7 +84,9 @@ class Recognizer:
         """For each chunk, the search that is left to do once it has been encoded."""
         spec = self.manifest.acoustic
         frontend = Frontend(options, spec.frame_samples)
-        decoder = StreamDecoder(spec, options, self.llm.tokenizer if options.uses_llm else None)
+        decoder = StreamDecoder(
+            spec, options, self.llm.tokenizer if options.uses_llm else None, self._nlm
+        )
         for chunk, last in chunks(audio, options):
             window, samples = frontend.push(chunk, last)
             yield decoder.step(window, self.encoder(*spec.encoder_input(samples)))

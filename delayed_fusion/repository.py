@@ -10,11 +10,13 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import ModelError, RequestError, first_line
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.options import Options
+from delayed_fusion.search.nlm import Nlm
 
 FORMAT_VERSION = 1
 MANIFEST = "delayed-fusion.json"
 ENCODER = Path("encoder/1/model.onnx")  # A folder, as Triton wants for a graph of several files.
 LLM = Path("llm/1/model")
+NLM = Path("beam_search/1/nlm.npz")
 GRAPH = "model.onnx"
 WEIGHTS = "weights"
 # For tritonserver's --model-config-name, where it has no onnxruntime backend.
@@ -22,11 +24,12 @@ PYTHON_ENCODER_CONFIG = "python-encoder"
 
 
 class Manifest(BaseModel):
-    """`asr` and `llm` record where the models came from. Nothing is loaded from there."""
+    """`asr`, `llm` and `nlm` record where the models came from. Nothing is loaded from there."""
 
     format_version: int = FORMAT_VERSION
     asr: str
     llm: str | None
+    nlm: str | None
     device: Literal["cpu", "cuda"]
     precision: str
     cache_megabytes: float
@@ -54,4 +57,9 @@ class Manifest(BaseModel):
         options = options.over(self.defaults)
         if options.uses_llm and self.llm_spec is None:
             raise RequestError(f"fusion {options.fusion!r} needs an LLM, and this export has none")
+        if options.nlm_weight and self.nlm is None:
+            raise RequestError("option 'nlm_weight' needs an export that was made with --nlm")
         return options
+
+    def load_nlm(self, repository: Path) -> Nlm | None:
+        return Nlm.load(repository / NLM, self.acoustic.vocabulary) if self.nlm else None

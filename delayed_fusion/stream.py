@@ -10,6 +10,7 @@ from delayed_fusion.options import SAMPLE_RATE, Options
 from delayed_fusion.results import Stats, Update
 from delayed_fusion.search.beam_search import BeamSearch
 from delayed_fusion.search.fusion import Scoring
+from delayed_fusion.search.nlm import Nlm
 
 # A live phrase has ended when the encoder has heard nothing for this long past its look-ahead.
 ENDPOINT_SECONDS = 0.2
@@ -18,11 +19,17 @@ DEADLINE_LATENCIES = 1.0
 
 
 class StreamDecoder:
-    def __init__(self, spec: AcousticSpec, options: Options, tokenizer: Tokenizer | None) -> None:
+    def __init__(
+        self,
+        spec: AcousticSpec,
+        options: Options,
+        tokenizer: Tokenizer | None,
+        nlm: Nlm | None = None,
+    ) -> None:
         self._options = options
         self._spec = spec
         self._joiner = Joiner(spec)
-        self._search = BeamSearch(spec.vocabulary, options, tokenizer, spec.frame_seconds)
+        self._search = BeamSearch(spec.vocabulary, options, tokenizer, spec.frame_seconds, nlm)
         self._windows = 0
         self._encoded_samples = 0
         self._partial = ""

@@ -7,11 +7,11 @@ import typer
 
 import delayed_fusion_export
 from delayed_fusion.options import PER_STREAM, Options
-from delayed_fusion_cli.flags import flags
+from delayed_fusion_cli.flags import flags, option_flags
 from delayed_fusion_export import Recipe
 
 
-@flags("defaults", Options, "Default decoding", omit=PER_STREAM)
+@option_flags("defaults", "Default decoding", omit=PER_STREAM)
 @flags("recipe", Recipe, "Models")
 def export(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],

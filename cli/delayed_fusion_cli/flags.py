@@ -3,10 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import BaseModel
+
+from delayed_fusion.errors import RequestError
+from delayed_fusion.options import Options
+from delayed_fusion.settings import read_settings
 
 Result = TypeVar("Result")
 Command = Callable[..., Result]
@@ -25,25 +30,55 @@ def flags(
         flag = typer.Option(
             f"--{key.replace('_', '-')}", help=field.description, rich_help_panel=panel
         )
-        kind: Any = field.annotation
-        parameters.append(
-            inspect.Parameter(
-                key,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[kind | None, flag],
-            )
-        )
+        parameters.append(_keyword(key, field.annotation, flag))
 
     def decorate(command: Command[Result]) -> Command[Result]:
-        @functools.wraps(command)
         def wrapper(**values: Any) -> Result:
             given = {key: value for key in fields if (value := values.pop(key)) is not None}
             return command(**values, **{name: model(**given)})
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
-        wrapper.__dict__["__signature__"] = inspect.Signature([*own, *parameters])
-        wrapper.__annotations__ = {p.name: p.annotation for p in [*own, *parameters]}
-        return wrapper
+        return _disguise(wrapper, command, [*own, *parameters])
 
     return decorate
+
+
+def option_flags(
+    name: str, panel: str, omit: tuple[str, ...]
+) -> Callable[[Command[Result]], Command[Result]]:
+    """`flags` for `Options`, and --settings for a file of them that the flags override."""
+    flag = typer.Option(help="A file of these options, as tune writes it.", rich_help_panel=panel)
+
+    def decorate(command: Command[Result]) -> Command[Result]:
+        def wrapper(settings: Path | None, **values: Any) -> Result:
+            if settings:
+                stored = read_settings(settings)
+                for key in stored.model_fields_set.intersection(omit):
+                    raise RequestError(f"{settings}: option {key!r} does not apply to this command")
+                values[name] = values[name].over(stored)
+            return command(**values)
+
+        parameters = [
+            *inspect.signature(command).parameters.values(),
+            _keyword("settings", Path, flag),
+        ]
+        return flags(name, Options, panel, omit)(_disguise(wrapper, command, parameters))
+
+    return decorate
+
+
+def _keyword(name: str, kind: Any, flag: object) -> inspect.Parameter:
+    annotation = Annotated[kind | None, flag]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _disguise(
+    wrapper: Command[Result], command: Command[Result], parameters: list[inspect.Parameter]
+) -> Command[Result]:
+    """Typer reads a command's name, help and flags off the function."""
+    functools.update_wrapper(wrapper, command)
+    wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

@@ -8,9 +8,12 @@ import typer
 
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion_cli.console import complain
+from delayed_fusion_cli.evaluate import evaluate
 from delayed_fusion_cli.export import export
 from delayed_fusion_cli.serve import serve
+from delayed_fusion_cli.train_nlm import train_nlm
 from delayed_fusion_cli.transcribe import transcribe
+from delayed_fusion_cli.tune import tune
 
 app = typer.Typer(
     help="Speech recognition in which an LLM steers a CTC model's beam search.",
@@ -18,7 +21,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (transcribe, export, serve):
+for command in (transcribe, export, serve, evaluate, tune, train_nlm):
     app.command()(command)
 
 

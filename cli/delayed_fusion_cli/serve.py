@@ -9,13 +9,13 @@ import typer
 
 from delayed_fusion.options import PER_STREAM, Options
 from delayed_fusion_cli.engines import refuse_models
-from delayed_fusion_cli.flags import flags
+from delayed_fusion_cli.flags import flags, option_flags
 from delayed_fusion_export import Recipe, cached_export
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 
 
-@flags("defaults", Options, "Default decoding", omit=PER_STREAM)
+@option_flags("defaults", "Default decoding", omit=PER_STREAM)
 @flags("recipe", Recipe, "Models")
 def serve(
     directory: Annotated[

@@ -17,7 +17,7 @@ from delayed_fusion_cli import sources
 from delayed_fusion_cli.captions import show_captions
 from delayed_fusion_cli.console import complain, printable, progress_bar
 from delayed_fusion_cli.engines import Repository, Url, open_engine
-from delayed_fusion_cli.flags import flags
+from delayed_fusion_cli.flags import flags, option_flags
 from delayed_fusion_export import Recipe
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ Format = Literal["text", "json"]
 Inputs = list[tuple[str, Iterator[Floats]]]
 
 
-@flags("options", Options, "Decoding", omit=("sample_rate",))
+@option_flags("options", "Decoding", omit=("sample_rate",))
 @flags("recipe", Recipe, "Models")
 def transcribe(
     audio: Annotated[list[str], typer.Argument(help="Audio or video files. - reads a pipe.")],

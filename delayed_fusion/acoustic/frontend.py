@@ -17,7 +17,7 @@ _MAX_AMPLITUDE = 2.0**32
 # A file's window is cut once it is this long, at a pause within the last part of it.
 FILE_WINDOW_SECONDS, FILE_PAUSE_SECONDS = 25, 15
 # A window that continues another starts between these times before its first new frame.
-LEFT_CONTEXT_SECONDS = 4, 8
+LEFT_CONTEXT_SECONDS = 4, 7
 
 
 class Window(BaseModel, frozen=True):

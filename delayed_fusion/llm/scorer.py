@@ -31,6 +31,9 @@ class Scorer:
         self.tree = TokenTree(runtime.slots)
         self.passes = 0
 
+    def clear(self) -> None:
+        self.tree = TokenTree(self.runtime.slots)
+
     def check(self, request: ScoreRequest) -> None:
         spec = self.runtime.spec
         if not request.context:

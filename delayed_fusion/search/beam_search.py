@@ -16,6 +16,7 @@ from delayed_fusion.search import timing
 from delayed_fusion.search.ctc import candidates, extend
 from delayed_fusion.search.fusion import LanguageScore, Scoring
 from delayed_fusion.search.hypothesis import Beam, Hypothesis, Words, distinct_words, shared_prefix
+from delayed_fusion.search.nlm import History, Nlm
 from delayed_fusion.search.triggers import TRIGGERS
 
 # Past this many words the older half is made final, which bounds memory and the LLM's input.
@@ -43,6 +44,7 @@ class BeamSearch:
         options: Options,
         tokenizer: Tokenizer | None = None,
         frame_seconds: float = 0.02,
+        nlm: Nlm | None = None,
     ) -> None:
         self.language = LanguageScore(options, tokenizer)
         self._vocabulary = vocabulary
@@ -52,7 +54,10 @@ class BeamSearch:
             options, self.language
         )
         self._final = Final()
-        self._restart()
+        weights = options.nlm_weight, options.nlm_bonus
+        self._restart(
+            History((nlm, *weights), None, vocabulary.blank) if nlm and weights[0] else None
+        )
 
     def advance(self, log_probs: Floats, first_frame: int) -> Scoring[None]:
         """Take [frames, labels] log-probabilities."""
@@ -88,7 +93,9 @@ class BeamSearch:
         merged: dict[Words, Hypothesis] = {}
         for old in self.beam:
             words = self.language.finish_word(old.words, old.word) if old.word else old.words
-            merged.setdefault(words, Hypothesis(words, "", 0.0, {}, old.marks)).mass += old.mass
+            merged.setdefault(
+                words, Hypothesis(words, "", 0.0, {}, old.marks, old.history)
+            ).mass += old.mass
         self.beam = list(merged.values())
         wanted = self._options.nbest
         if len(self.beam) > 1 or (wanted > 1 and self.beam[0].words.count):
@@ -102,7 +109,7 @@ class BeamSearch:
         ]
         self._emit(self.beam[0].words.count, alternatives)
         self.language.commit(self.beam[0].words.text.split())
-        self._restart()
+        self._restart(self.beam[0].history)
 
     def take_final(self) -> Final:
         """What has become final since the last call."""
@@ -115,8 +122,10 @@ class BeamSearch:
         best = self.beam[0]
         return f"{best.words.text} {best.word}"
 
-    def _restart(self) -> None:
-        self.beam = [Hypothesis(Words(), "", 1.0, {}, None)]
+    def _restart(self, history: History | None) -> None:
+        if history:
+            history.bias = 0.0
+        self.beam = [Hypothesis(Words(), "", 1.0, {}, None, history)]
         self._log_scale = 0.0
         self._silent = False
         self._trigger.restart()
@@ -125,6 +134,8 @@ class BeamSearch:
         beam, language = self.beam, self.language
         for h in beam:
             h.score = log(h.mass) + h.words.bias
+            if h.history:
+                h.score += h.history.bias
             if h.word:
                 h.score += language.word_bias + language.letter_bias * len(h.word)
         if len(beam) > 1:

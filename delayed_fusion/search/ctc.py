@@ -7,6 +7,7 @@ import numpy as np
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.search.hypothesis import Beam, Hypothesis, Mark, Words
+from delayed_fusion.search.nlm import History
 
 Labels = list[tuple[int, float]]
 
@@ -32,31 +33,40 @@ def extend(
     blank, spelling, starts_word = vocabulary.blank, vocabulary.spelling, vocabulary.starts_word
     grown: dict[tuple[Words, str], Hypothesis] = {}
 
-    def add(words: Words, word: str, label: int, mass: float, marks: Mark | None) -> None:
+    def add(
+        words: Words,
+        word: str,
+        label: int,
+        mass: float,
+        marks: Mark | None,
+        history: History | None,
+    ) -> None:
         twin = grown.get((words, word))
         if twin is None:
-            grown[words, word] = Hypothesis(words, word, mass, {label: mass}, marks, mass)
+            grown[words, word] = Hypothesis(words, word, mass, {label: mass}, marks, history, mass)
             return
         twin.mass += mass
         twin.ends[label] = twin.ends.get(label, 0.0) + mass
         if mass > twin.peak:
-            twin.peak, twin.marks = mass, marks
+            twin.peak, twin.marks, twin.history = mass, marks, history
 
     scale = 1 / beam[0].mass
     for label, probability in labels:
         weight = probability * scale
         for parent in beam:
-            words, word, marks = parent.words, parent.word, parent.marks
+            words, word, marks, history = parent.words, parent.word, parent.marks, parent.history
             if label == blank:
-                add(words, word, blank, parent.mass * weight, marks)
+                add(words, word, blank, parent.mass * weight, marks, history)
                 continue
             held = parent.ends.get(label, 0.0)
             if held:
                 longer = marks and (*marks[:3], frame, max(marks[4], probability))
-                add(words, word, label, held * weight, longer)
+                add(words, word, label, held * weight, longer, history)
             if (fresh := (parent.mass - held) * weight) > 0:
+                if history and (word or spelling[label]):
+                    history = history.then(label)
                 if word and starts_word[label]:
                     words, word = finish_word(words, word), ""
                 mark = (marks, label, frame, frame, probability)
-                add(words, word + spelling[label], label, fresh, mark)
+                add(words, word + spelling[label], label, fresh, mark, history)
     return list(grown.values())

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from delayed_fusion.search.nlm import History
+
 Mark = tuple["Mark | None", int, int, int, float]
 """One emitted label: the mark before it, the label, its first and last frame, its probability."""
 
@@ -26,8 +28,8 @@ class Hypothesis:
     """A text, with the summed probability of every alignment that spells it.
 
     `mass` is that sum, relative to the beam's scale, and `ends` splits it by each alignment's
-    last label, which CTC needs to tell a repeat from a held label. `marks` follow the likeliest
-    alignment, whose share is `peak`.
+    last label, which CTC needs to tell a repeat from a held label. `marks` and `history` follow
+    the likeliest alignment, whose share is `peak`.
     """
 
     words: Words
@@ -35,6 +37,7 @@ class Hypothesis:
     mass: float
     ends: dict[int, float]
     marks: Mark | None
+    history: History | None = None
     peak: float = 0.0
     score: float = 0.0
 

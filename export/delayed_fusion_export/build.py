@@ -13,7 +13,8 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.repository import ENCODER, GRAPH, LLM, MANIFEST, Manifest
+from delayed_fusion.repository import ENCODER, GRAPH, LLM, MANIFEST, NLM, Manifest
+from delayed_fusion.search.nlm import Nlm
 from delayed_fusion_export.configs import triton_files
 from delayed_fusion_export.defaults import tuned_defaults
 from delayed_fusion_export.recipe import Recipe
@@ -54,6 +55,7 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     parts[ENCODER], acoustic = _part(
         "encoder", recipe.asr, [precision], write_encoder, AcousticSpec
     )
+    nlm = Nlm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
     llm_spec = None
     megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
     if llm:
@@ -62,10 +64,11 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     manifest = Manifest(
         asr=recipe.asr,
         llm=llm,
+        nlm=recipe.nlm,
         device=device,
         precision=precision,
         cache_megabytes=megabytes,
-        defaults=tuned_defaults(acoustic) if llm else Options(fusion="none"),
+        defaults=tuned_defaults(acoustic, bool(llm), bool(nlm)),
         llm_spec=llm_spec,
         acoustic=acoustic,
     )
@@ -76,6 +79,8 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
         for path, text in texts.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8")
+        if nlm:
+            nlm.save(folder / NLM, acoustic.vocabulary)
         for place, part in parts.items():
             if destination:
                 shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC])
@@ -83,7 +88,11 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
                 (folder / place).symlink_to(os.path.relpath(part, (folder / place).parent))
 
     if destination is None:
-        return cached("repository", [texts, [part.name for part in parts.values()]], fill)
+        return cached(
+            "repository",
+            [texts, [part.name for part in parts.values()], identity(recipe.nlm or "")],
+            fill,
+        )
     write_whole(destination.resolve(), fill)
     return destination
 

@@ -8,8 +8,12 @@ _TUNED = {
     ("log_mel", 1025): Options(beam=10, margin=4.0, lm_weight=0.22, word_bonus=-0.5),
     ("waveform", 32): Options(beam=32, margin=9.0, lm_weight=0.45, word_bonus=0.75),
 }
+_WITH_NLM = Options(nlm_weight=0.1, nlm_bonus=0.1)
 
 
-def tuned_defaults(spec: AcousticSpec) -> Options:
+def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool) -> Options:
     """Any other model gets the cautious weights that `Options` declares."""
-    return _TUNED.get((spec.features.kind, len(spec.labels)), Options())
+    options = _TUNED.get((spec.features.kind, len(spec.labels)), Options())
+    if not has_llm:
+        options = Options(fusion="none").over(options)
+    return _WITH_NLM.over(options) if has_nlm else options

@@ -16,6 +16,7 @@ class Recipe(BaseModel):
 
     asr: str = Field(DEFAULT_ASR, description="The CTC model: a hub id or a folder.")
     llm: str | None = Field(DEFAULT_LLM, description="The LLM: a hub id, a folder, or 'none'.")
+    nlm: str | None = Field(None, description="A small in-domain LM: a file from train-nlm.")
     device: Device = Field("cpu", description="Where the encoder and the LLM run.")
     precision: Precision | None = Field(
         None, description="Of the ONNX graphs. int8 on the CPU, and fp32 on CUDA, unless given."

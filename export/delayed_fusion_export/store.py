@@ -41,8 +41,12 @@ def write_whole(folder: Path, fill: Callable[[Path], object]) -> None:
 
 
 def identity(source: str) -> object:
-    """A hub id, or a folder as it is now, so that a retrained model is exported again."""
-    if not (folder := Path(source)).is_dir():
+    """A hub id, or a file or folder as it is now, so that a retrained model is exported again."""
+    if not source or not (path := Path(source).resolve()).exists():
         return source
-    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
-    return str(folder.resolve()), [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]
+    files = [
+        (file, file.stat())
+        for file in sorted(path.iterdir() if path.is_dir() else [path])
+        if file.is_file()
+    ]
+    return [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in files]

@@ -34,6 +34,7 @@ class BeamSearchModel:
         self._tokenizer = (
             Tokenizer(repository / LLM, manifest.llm_spec) if manifest.llm_spec else None
         )
+        self._nlm = manifest.load_nlm(repository)
         self._streams = Sequences[StreamDecoder](arguments)
 
     def execute(self, requests: list[Request]) -> list[Response]:
@@ -52,7 +53,7 @@ class BeamSearchModel:
         if message.window is None:
             raise RequestError(message.refusal)
         if starts(request) and message.options:
-            decoder = StreamDecoder(self._spec, message.options, self._tokenizer)
+            decoder = StreamDecoder(self._spec, message.options, self._tokenizer, self._nlm)
         else:
             decoder = self._streams.get(request)
         log_probs = array(request, "LOG_PROBS")[0, : scalar(request, "FRAMES")]

@@ -99,7 +99,7 @@ def steady(kind):
 @pytest.mark.parametrize("kind", ["silence", "white", "rumble", "hum"])
 def test_ten_steady_minutes_never_reach_the_encoder(kind, live):
     options = Options(stream=live)
-    frontend, pieces = Frontend(options, FRAME), np.split(steady(kind), 750 if live else 60)
+    frontend, pieces = Frontend(options, FRAME), np.split(steady(kind), 600 if live else 60)
     assert not any(len(frontend.push(piece, piece is pieces[-1])[1]) for piece in pieces)
 
 

@@ -1,0 +1,84 @@
+"""What `evaluate` and `tune` share: an engine with cached encoder outputs, and resumable runs."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from delayed_fusion.evaluation.datasets import Utterance
+from delayed_fusion.evaluation.encoder_cache import CachedEncoder
+from delayed_fusion.evaluation.runs import Decoded, decode_all
+from delayed_fusion.evaluation.scoring import Normalizer
+from delayed_fusion.options import Options
+from delayed_fusion_cli.console import progress_bar
+from delayed_fusion_cli.engines import open_engine
+from delayed_fusion_export import Recipe
+from delayed_fusion_export.store import cache_root, identity
+
+if TYPE_CHECKING:
+    from delayed_fusion import Recognizer
+    from delayed_fusion_client import Client
+
+Dataset = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MANIFEST",
+        help="A NeMo JSONL, a Common Voice TSV, or a Kaldi or LibriSpeech folder.",
+    ),
+]
+NormalizerFlag = Annotated[Normalizer, typer.Option(help="Applied to both sides before counting.")]
+
+
+class Bench:
+    """Runs are journalled until the whole command has succeeded, so that a stopped one resumes."""
+
+    def __init__(self, engine: "Client | Recognizer", url: str | None, cold: bool) -> None:
+        self.engine = engine
+        self.journals: list[Path] = []
+        self._identity: object = url
+        self._encoder: CachedEncoder | None = None
+        self._local = None
+        self._cold = cold
+        if not url:
+            from delayed_fusion import Recognizer
+            from delayed_fusion.repository import ENCODER
+
+            assert isinstance(engine, Recognizer)
+            self._local, self._identity = engine, identity(str(engine.repository))
+            folder = cache_root() / "encoded" / _digest(identity(str(engine.repository / ENCODER)))
+            engine.encoder = self._encoder = CachedEncoder(engine.encoder, folder)
+
+    def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
+        if self._local and self._local.manifest.resolve(options).uses_llm:
+            scorer = self._local.llm.score  # Loaded here, and so not on the clock.
+            if self._cold:
+                scorer.clear()
+        files = [(str(u.audio.resolve()), u.audio.stat().st_mtime_ns) for u in utterances]
+        journal = cache_root() / "journals" / _digest((self._identity, options.to_json(), files))
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        self.journals.append(journal)
+        with progress_bar() as progress:
+            rows = decode_all(self.engine, utterances, options, journal, self._clock)
+            return list(progress.track(rows, total=len(utterances), description=name))
+
+    def _clock(self) -> float:
+        return time.perf_counter() + (self._encoder.seconds_saved if self._encoder else 0)
+
+
+@contextmanager
+def open_bench(
+    url: str | None, repository: Path | None, recipe: Recipe, cold: bool = True
+) -> Iterator[Bench]:
+    """With `cold`, no run in this process gains from the LLM cache of the run before."""
+    with open_engine(url, repository, recipe) as engine:
+        yield (bench := Bench(engine, url, cold))
+    for journal in bench.journals:
+        journal.unlink(missing_ok=True)
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]

@@ -1,0 +1,101 @@
+"""`delayed-fusion evaluate`"""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Literal, get_args
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from delayed_fusion.errors import RequestError
+from delayed_fusion.evaluation.datasets import read_dataset
+from delayed_fusion.evaluation.report import Report, compare
+from delayed_fusion.options import Fusion, Options
+from delayed_fusion_cli.bench import Dataset, NormalizerFlag, open_bench
+from delayed_fusion_cli.console import printable
+from delayed_fusion_cli.engines import Repository, Url
+from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_export import Recipe
+
+_SYSTEM_HELP = (
+    "'greedy', 'default' or a schedule, then any options: 'interval,interval=16,beam=5'."
+    " Repeat it. The first is the baseline. Without it: greedy, then default."
+)
+
+
+@option_flags("options", "Decoding, for every system", omit=("sample_rate",))
+@flags("recipe", Recipe, "Models")
+def evaluate(
+    manifest: Dataset,
+    system: Annotated[list[str] | None, typer.Option(help=_SYSTEM_HELP)] = None,
+    url: Url = None,
+    repository: Repository = None,
+    normalizer: NormalizerFlag = "english",
+    format_: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
+    examples: Annotated[int, typer.Option(min=0, help="Fixed and broken utterances to show.")] = 3,
+    *,
+    recipe: Recipe,
+    options: Options,
+) -> None:
+    """Compare systems on speech with references. A run that was stopped resumes."""
+    systems = {name: parse_system(name).over(options) for name in system or ["greedy", "default"]}
+    utterances = read_dataset(manifest)
+    with open_bench(url, repository, recipe) as bench:
+        runs = {name: bench.decode(name, utterances, chosen) for name, chosen in systems.items()}
+        report = compare(utterances, runs, normalizer)
+    if format_ == "json":
+        print(json.dumps(asdict(report)))
+    else:
+        _show(report, examples)
+
+
+def parse_system(text: str) -> Options:
+    name, *settings = (part.strip() for part in text.split(","))
+    named = {
+        "greedy": Options(fusion="none", beam=1, nlm_weight=0),
+        "default": Options(),
+        **{fusion: Options(fusion=fusion) for fusion in get_args(Fusion)},
+    }
+    if name not in named:
+        raise RequestError(f"unknown system {name!r}; known: {', '.join(named)}")
+    pairs = (setting.partition("=") for setting in settings)
+    return Options(**{key.replace("-", "_"): value for key, _, value in pairs}).over(named[name])
+
+
+def _show(report: Report, examples: int) -> None:
+    print(
+        f"{report.utterances} utterances, {report.words} words,"
+        f" {report.audio_seconds / 60:.1f} min. Normalised by: {report.normalizer}."
+    )
+    table = Table("system", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in (
+        "WER",
+        "sub/del/ins",
+        "change (95%)",
+        "fixed/broke",
+        "RTF",
+        "LLM calls",
+        "tokens",
+    ):
+        table.add_column(heading, justify="right")
+    baseline = report.systems[0]
+    for s in report.systems:
+        change = "{:+.2f} ({:+.2f} to {:+.2f})".format(s.wer - baseline.wer, *s.interval)
+        table.add_row(
+            s.name,
+            f"{s.wer:.2f}",
+            f"{s.substitutions}/{s.deletions}/{s.insertions}",
+            *(("", "") if s is baseline else (change, f"{len(s.fixed)}/{len(s.broke)}")),
+            f"{s.rtf:.4f}",
+            str(s.llm_calls),
+            str(s.llm_tokens),
+        )
+    Console(markup=False, width=200).print(table)
+    for s in report.systems[1:]:
+        for verb, changes in (("fixed", s.fixed), ("broke", s.broke)):
+            for found in changes[:examples]:
+                print(f"\n{s.name} {verb} {printable(found.audio)} ({found.errors:+d})")
+                print(f"  reference: {printable(found.reference)}")
+                print(f"  before:    {found.baseline}\n  after:     {found.text}")

@@ -1,0 +1,33 @@
+"""Finds the fusion weights that give the fewest errors."""
+
+from collections.abc import Callable
+from functools import cache
+
+from delayed_fusion.options import Options
+
+# Each weight's first step and its bounds.
+_LLM = {"lm_weight": (0.1, 0.0, 10.0), "word_bonus": (0.8, -20.0, 20.0)}
+_NLM = {"nlm_weight": (0.1, 0.0, 10.0), "nlm_bonus": (0.4, -20.0, 20.0)}
+_HALVINGS = 1
+
+
+def tune(start: Options, wer: Callable[[Options], float]) -> Options:
+    """A compass search: step along each weight while that helps, then with half the step.
+
+    Only a strict gain moves it, so the result is never worse than `start` on the same data.
+    """
+    axes = {**(_LLM if start.uses_llm else {}), **(_NLM if start.nlm_weight else {})}
+    measure = cache(wer)
+    best = Options(**{name: getattr(start, name) for name in axes}).over(start)
+    for halving in range(_HALVINGS + 1):
+        before = None
+        while best != before:
+            before = best
+            for name, (step, low, high) in axes.items():
+                values = (getattr(best, name) + sign * step / 2**halving for sign in (1, -1))
+                steps = (
+                    Options(**{name: round(min(max(v, low), high), 3)}).over(best) for v in values
+                )
+                current = measure(best)
+                best = next((options for options in steps if measure(options) < current), best)
+    return best

@@ -1,0 +1,24 @@
+"""A file of decoding options, as `tune` writes it."""
+
+import json
+from pathlib import Path
+
+from delayed_fusion.errors import RequestError, first_line
+from delayed_fusion.options import Options
+
+FORMAT_VERSION = 1
+
+
+def write_settings(path: Path, options: Options) -> None:
+    fields = {"format_version": FORMAT_VERSION, **options.model_dump(exclude_unset=True)}
+    path.write_text(json.dumps(fields, indent=1) + "\n", encoding="utf-8")
+
+
+def read_settings(path: Path) -> Options:
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        if fields.pop("format_version", 1) > FORMAT_VERSION:
+            raise ValueError("it is from a later release: upgrade delayed-fusion")
+        return Options(**fields)
+    except (OSError, RequestError, TypeError, ValueError) as error:
+        raise RequestError(f"cannot read the settings in {path}: {first_line(error)}") from error

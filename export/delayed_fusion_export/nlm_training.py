@@ -1,0 +1,86 @@
+"""Trains the small in-domain LM. A quarter of a million words take a few minutes on a CPU."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoTokenizer
+
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.errors import DatasetError
+from delayed_fusion.hub import loading
+from delayed_fusion.search.nlm import Nlm
+
+_EMBEDDING, _SIZE, _SPAN, _BATCH = 128, 256, 64, 32
+_log = logging.getLogger("delayed_fusion")
+
+
+class Network(nn.Module):
+    def __init__(self, labels: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(labels, _EMBEDDING)
+        self.lstm = nn.LSTM(_EMBEDDING, _SIZE, batch_first=True)
+        self.head = nn.Linear(_SIZE, labels)
+
+    def forward(self, labels: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.lstm(self.embedding(labels))[0])
+        return logits
+
+    @torch.no_grad()
+    def as_nlm(self) -> Nlm:
+        inward, recurrent, *biases = self.lstm.parameters()
+        inputs = self.embedding.weight @ inward.T + sum(biases)
+        head = torch.cat([self.head.weight.T, self.head.bias[None]])
+        return Nlm(*(part.contiguous().numpy() for part in (inputs, recurrent.T, head)))
+
+
+def train(lines: Sequence[str], asr: str, epochs: int, output: Path) -> None:
+    vocabulary, stream = _as_labels(lines, asr)
+    if len(stream) <= 2 * _SPAN:
+        raise DatasetError(f"the text has only {len(stream)} labels that {asr} can spell")
+    torch.manual_seed(0)
+    network = Network(len(vocabulary))
+    spans = len(stream) // _SPAN - 1
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
+    steps = epochs * -(-spans // _BATCH)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 1e-2, total_steps=steps, pct_start=0.1
+    )
+    for epoch in range(1, epochs + 1):
+        shifted = stream[epoch * 17 % _SPAN :][: spans * _SPAN].view(spans, _SPAN)
+        losses = []
+        for targets in shifted[torch.randperm(spans)].split(_BATCH):
+            inputs = nn.functional.pad(targets[:, :-1], (1, 0), value=vocabulary.blank)
+            loss = nn.functional.cross_entropy(network(inputs).flatten(0, 1), targets.flatten())
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            losses.append(loss.item())
+        _log.info("Epoch %d of %d: %.2f nats a label", epoch, epochs, sum(losses) / len(losses))
+    network.as_nlm().save(output, vocabulary)
+
+
+def _as_labels(lines: Sequence[str], asr: str) -> tuple[Vocabulary, Tensor]:
+    """The text as the CTC model would write it: in its case, and without what it cannot spell."""
+    with loading("CTC model", asr):
+        config = AutoConfig.from_pretrained(asr, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(asr, trust_remote_code=False)
+    labels = [
+        label or "" for label in tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
+    ]
+    vocabulary = Vocabulary(labels, config.pad_token_id)
+    letters = set("".join(vocabulary.spelling))
+    capitals = not letters <= set("".join(labels))
+    stream = []
+    for line in lines:
+        line = line.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        spelled = (next((c for c in (char, char.lower()) if c in letters), " ") for char in line)
+        text = " ".join("".join(spelled).split())
+        stream += tokenizer.encode(text.upper() if capitals else text, add_special_tokens=False)
+        if separator := getattr(tokenizer, "word_delimiter_token_id", None):
+            stream.append(separator)
+    return vocabulary, torch.tensor(stream)
