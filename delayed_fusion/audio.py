@@ -88,7 +88,10 @@ def _decode(
             for frame in container.decode(stream):
                 samples += len(piece := resampler.push(frame))
                 yield piece
-            yield resampler.flush()
+            samples += len(piece := resampler.flush())
+            yield piece
+            if file and not samples:
+                raise AudioError(f"{name}: the audio is empty")
             seconds = samples / SAMPLE_RATE
             if file and seconds < (stated := _stated_seconds(stream)) - 0.5:
                 raise AudioError(

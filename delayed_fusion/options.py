@@ -42,7 +42,7 @@ class Options(BaseModel):
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
     stream: bool = Field(False, description="Decode live: partial text, and early final words.")
     latency: float = Field(
-        3.0, ge=1, le=10, description="Seconds within which most live words become final."
+        3.0, ge=1, le=10, description="Seconds from a live word's end until it is final, typically."
     )
     sample_rate: int = Field(
         SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
@@ -81,7 +81,7 @@ class Options(BaseModel):
     @property
     def lookahead_seconds(self) -> float:
         """Audio that the encoder must have heard past a frame before the search takes it."""
-        return self.latency / 2 if self.stream else 2.0
+        return self.latency * 0.425 if self.stream else 2.0
 
 
 def _refusal(error: ValidationError) -> RequestError:

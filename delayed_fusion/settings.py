@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 from delayed_fusion.errors import RequestError, first_line
-from delayed_fusion.options import Options
+from delayed_fusion.options import PER_STREAM, Options
 
 FORMAT_VERSION = 1
 
 
 def write_settings(path: Path, options: Options) -> None:
-    fields = {"format_version": FORMAT_VERSION, **options.model_dump(exclude_unset=True)}
+    chosen = options.model_dump(exclude_unset=True, exclude=set(PER_STREAM))
+    fields = {"format_version": FORMAT_VERSION, **chosen}
     path.write_text(json.dumps(fields, indent=1) + "\n", encoding="utf-8")
 
 

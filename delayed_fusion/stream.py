@@ -14,8 +14,6 @@ from delayed_fusion.search.nlm import Nlm
 
 # A live phrase has ended when the encoder has heard nothing for this long past its look-ahead.
 ENDPOINT_SECONDS = 0.2
-# A live word that is still in doubt is decided once it is this many times `latency` old.
-DEADLINE_LATENCIES = 1.0
 
 
 class StreamDecoder:
@@ -65,6 +63,6 @@ class StreamDecoder:
         ):
             yield from search.finish(end_of_sentence=False)
         elif options.stream:
-            deadline = window.end / SAMPLE_RATE - options.latency * DEADLINE_LATENCIES
+            deadline = window.end / SAMPLE_RATE - options.latency
             yield from search.settle(deadline / self._spec.frame_seconds)
         self._partial = " ".join((search.open_text + joined.tail).split())

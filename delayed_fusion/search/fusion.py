@@ -67,9 +67,12 @@ class LanguageScore:
         texts = [words.text.rsplit(" ", skip_words)[0] for words in rivals]
         if end and not skip_words:
             texts = [text if text.endswith(tuple(".?!")) else f"{text}." for text in texts]
+        while max(len(self._encode(text)) for text in texts) > self._tokenizer.max_tokens:
+            if not self._history:
+                raise RequestError("the undecided text is longer than the LLM can read")
+            del self._history[: (len(self._history) + 1) // 2]
+            self._tokens = {}
         rows = [self._encode(text) for text in texts]
-        if (longest := max(map(len, rows))) > self._tokenizer.max_tokens:
-            raise RequestError(f"{longest} tokens of text exceed the LLM's limit")
         # A new word can change how the context's end is split, so only what is shared is given.
         given = shared_prefix([self._encode(""), *rows])
         scores = yield ScoreRequest(rows[0][:given], [row[given:] for row in rows])

@@ -216,3 +216,15 @@ def test_the_driver_shares_calls_and_confines_errors():
     assert (first, last) == (["a", "b", "a"], ["b", "a", "b"])
     assert isinstance(failed, ModelError)
     assert set(batches) == {2}
+
+
+def test_final_words_become_the_context_within_the_llms_limit():
+    llm = Bigrams()
+    llm.max_tokens = 40
+    search = BeamSearch(Vocabulary(*LETTERS), Options(nbest=2), llm)
+    for _ in range(20):
+        drive_one(search.advance(certain("abab|ba"), 0), llm.score)
+        drive_one(search.finish(), llm.score)
+    texts = [text for (text,) in llm.texts()]
+    assert texts[1] == "transcript: abab ba abab ba."
+    assert max(map(len, texts)) < 40
