@@ -53,10 +53,13 @@ class Server:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            triton = find_triton(Path(cleanup.enter_context(TemporaryDirectory())))
+            scratch = Path(cleanup.enter_context(TemporaryDirectory()))
+            triton = find_triton(scratch)
+            # Triton puts this path in a shell command with no quotes, and hangs on a space.
+            (repository := scratch / "repository").symlink_to(self._repository)
             command = [
                 str(triton.binary),
-                f"--model-repository={self._repository}",
+                f"--model-repository={repository}",
                 f"--backend-directory={triton.backends}",
                 f"--backend-config=python,shm-region-prefix-name={self.shared_memory_prefix}",
                 "--disable-auto-complete-config",
