@@ -37,7 +37,7 @@ def test_a_hypothesis_scores_as_its_text_is_really_split(name, kind, tmp_path):
     prefixes = [encode(text.rsplit(" ", cut)[0]) for cut in range(1, 6)]
     assert any(encode(text)[: len(p)] != p for p in prefixes) == (kind == "phrases")
 
-    options = Options(fusion="shortest", nbest=4, lm_weight=0.05, context="he was")
+    options = Options(fusion="interval", interval=4, nbest=4, lm_weight=0.05, context="he was")
     found = Decoder(Vocabulary(LABELS, 0), llm).decode(noisy(text, 1), options)
     assert found.stats.llm_calls > 3
     assert len(found.alternatives) == 4
