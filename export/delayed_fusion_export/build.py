@@ -1,6 +1,5 @@
 """Assembles a repository from the encoder's and the LLM's exports, which are cached apart."""
 
-import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -23,7 +22,6 @@ from delayed_fusion_export.store import cached, identity, write_whole
 # Raise this when the graphs change, so that cached ones are exported again.
 GRAPH_REVISION = 1
 _SPEC = "spec.json"
-_log = logging.getLogger("delayed_fusion")
 Spec = TypeVar("Spec")
 
 
@@ -103,7 +101,6 @@ def _part(
     adapter = TypeAdapter(spec)
 
     def fill(folder: Path) -> None:
-        _log.info("Exporting %s. This takes a minute or two, once.", source)
         (folder / _SPEC).write_bytes(adapter.dump_json(write(folder)))
 
     folder = cached(kind, [GRAPH_REVISION, identity(source), settings], fill)

@@ -21,6 +21,9 @@ def trace(
     name: str,
 ) -> ir.Model:
     """`inputs` gives an example of each input, and which of its axes vary."""
+    logging.getLogger("delayed_fusion").info(
+        "Exporting %s. This takes a minute or two, once.", name
+    )
     for noisy in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     try:

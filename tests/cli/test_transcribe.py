@@ -40,7 +40,7 @@ def test_bad_files_get_a_line_each_and_the_rest_are_transcribed(repository, tmp_
 def test_a_mistake_is_one_line(arguments, cause):
     done = run("transcribe", FILES[1], *arguments)
     assert done.returncode
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("Exporting")]
+    (line,) = done.stderr.splitlines()
     assert cause in line
 
 
