@@ -34,7 +34,7 @@ class Resampler:
         flushed = []
         if (format_ := (frame.sample_rate, frame.layout.name, frame.format.name)) != self._format:
             flushed = [self.flush()]
-            self._format, self._resampler = format_, av.AudioResampler("flt", "mono", SAMPLE_RATE)
+            self._format, self._resampler = format_, av.AudioResampler("flt", rate=SAMPLE_RATE)
         return np.concatenate([*flushed, self._resample(frame)])
 
     def push_samples(self, samples: Floats, sample_rate: int) -> Floats:
@@ -49,7 +49,9 @@ class Resampler:
 
     def _resample(self, frame: av.AudioFrame | None) -> Floats:
         frames = self._resampler.resample(frame) if self._resampler else []
-        return np.concatenate([np.empty(0, np.float32), *(f.to_ndarray()[0] for f in frames)])
+        # FFmpeg's own downmix drops whichever channel it takes for a subwoofer's.
+        mixed = (f.to_ndarray().reshape(f.samples, -1).mean(axis=1) for f in frames)
+        return np.concatenate([np.empty(0, np.float32), *mixed])
 
 
 def read_audio(source: str | os.PathLike[str] | BinaryIO) -> Floats:

@@ -1,4 +1,5 @@
 import io
+import wave
 
 import av
 import numpy as np
@@ -88,3 +89,14 @@ def test_chunks_hold_every_sample_once():
 def test_stereo_arrays_are_refused():
     with pytest.raises(AudioError, match=r"shape \[n\], got float32 \[9, 2\]"):
         list(chunks(np.zeros((9, 2), np.float32), Options()))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 6, 9, 32])
+def test_speech_on_any_one_channel_is_heard(channels, tmp_path):
+    for channel in {0, channels // 2, channels - 1}:
+        samples = np.zeros((len(SPEECH), channels), np.int16)
+        samples[:, channel] = SPEECH * 32768
+        with wave.open(str(tmp_path / "array.wav"), "wb") as file:
+            file.setparams((channels, 2, 16000, 0, "NONE", ""))
+            file.writeframes(samples.tobytes())
+        assert np.allclose(read_audio(tmp_path / "array.wav") * channels, SPEECH)
