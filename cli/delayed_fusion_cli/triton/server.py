@@ -100,8 +100,13 @@ class Server:
     def _await_ready(self) -> None:
         while self.process.poll() is None:
             # A new channel each time, because one that has failed backs off for seconds.
-            with suppress(InferenceServerException), InferenceServerClient(self.url) as client:
+            with (
+                suppress(InferenceServerException, OSError),
+                InferenceServerClient(self.url) as client,
+            ):
                 if client.is_model_ready(MODEL, client_timeout=5):
+                    for port in self._ports.values():  # HTTP and metrics start after gRPC.
+                        socket.create_connection((self._host, port), timeout=5).close()
                     return
             time.sleep(0.1)
         self._reader.join(timeout=2)
