@@ -39,6 +39,12 @@ class Options(BaseModel):
     context: str = Field(
         "", max_length=4000, description="Text that the LLM reads before the speech."
     )
+    hotwords: tuple[str, ...] = Field(
+        (), max_length=5000, description="Names and phrases to favour, spelled as they should be."
+    )
+    hotword_weight: float = Field(
+        0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
+    )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
     stream: bool = Field(False, description="Decode live: partial text, and early final words.")
     latency: float = Field(

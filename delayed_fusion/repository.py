@@ -10,7 +10,7 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import ModelError, RequestError, first_line
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.search.nlm import Nlm
+from delayed_fusion.search.nlm import Lstm
 
 FORMAT_VERSION = 1
 MANIFEST = "delayed-fusion.json"
@@ -61,5 +61,5 @@ class Manifest(BaseModel):
             raise RequestError("option 'nlm_weight' needs an export that was made with --nlm")
         return options
 
-    def load_nlm(self, repository: Path) -> Nlm | None:
-        return Nlm.load(repository / NLM, self.acoustic.vocabulary) if self.nlm else None
+    def load_nlm(self, repository: Path) -> Lstm | None:
+        return Lstm.load(repository / NLM, self.acoustic.vocabulary) if self.nlm else None

@@ -10,7 +10,7 @@ from delayed_fusion.options import SAMPLE_RATE, Options
 from delayed_fusion.results import Stats, Update
 from delayed_fusion.search.beam_search import BeamSearch
 from delayed_fusion.search.fusion import Scoring
-from delayed_fusion.search.nlm import Nlm
+from delayed_fusion.search.nlm import Lstm
 
 # A live phrase has ended when the encoder has heard nothing for this long past its look-ahead.
 ENDPOINT_SECONDS = 0.2
@@ -22,7 +22,7 @@ class StreamDecoder:
         spec: AcousticSpec,
         options: Options,
         tokenizer: Tokenizer | None,
-        nlm: Nlm | None = None,
+        nlm: Lstm | None = None,
     ) -> None:
         self._options = options
         self._spec = spec
@@ -63,6 +63,5 @@ class StreamDecoder:
         ):
             yield from search.finish(end_of_sentence=False)
         elif options.stream:
-            deadline = window.end / SAMPLE_RATE - options.latency
-            yield from search.settle(deadline / self._spec.frame_seconds)
-        self._partial = " ".join((search.open_text + joined.tail).split())
+            yield from search.settle(window.end / SAMPLE_RATE - options.latency)
+        self._partial = " ".join((search.beam.best_text + joined.tail).split())

@@ -24,7 +24,9 @@ def flags(
 
     The command gets a `model` on which only the flags that were given are set.
     """
-    fields = {key: field for key, field in model.model_fields.items() if key not in omit}
+    fields = {
+        key: field for key, field in model.model_fields.items() if key not in (*omit, "hotwords")
+    }
     parameters = []
     for key, field in fields.items():
         flag = typer.Option(

@@ -1,11 +1,13 @@
 """What each CTC output spells."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from delayed_fusion.errors import RequestError
 
 _WORD_MARKS = "▁| "
+_APOSTROPHES = str.maketrans("\u2018\u2019\u02bc`\xb4", "'''''")
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 
 
@@ -27,8 +29,9 @@ class Vocabulary:
         ]
         if "".join(labels).isupper():
             labels = [label.lower() for label in labels]
-        self.spelling = [label.lstrip(_WORD_MARKS) for label in labels]
-        self.starts_word = [a != b for a, b in zip(labels, self.spelling, strict=True)]
+        self.spelling = ["".join(label.lstrip(_WORD_MARKS).split()) for label in labels]
+        self.starts_word = [label.startswith(tuple(_WORD_MARKS)) for label in labels]
+        self.letters = frozenset("".join(self.spelling))
 
     def __len__(self) -> int:
         return len(self.spelling)
@@ -36,3 +39,21 @@ class Vocabulary:
     def spell(self, labels: Sequence[int]) -> str:
         """The text of labels that are already collapsed, with a space before each new word."""
         return "".join(" " * self.starts_word[label] + self.spelling[label] for label in labels)
+
+    def normalize(self, text: str) -> str:
+        """`text` as this model would write it. Letters that it cannot write stay as they are."""
+        text = unicodedata.normalize("NFC", text.translate(_APOSTROPHES))
+        return " ".join("".join(map(self._nearest, text)).split())
+
+    def _nearest(self, char: str) -> str:
+        bare = "".join(
+            c for c in unicodedata.normalize("NFKD", char) if not unicodedata.combining(c)
+        )
+        for form in (char, char.lower(), char.casefold(), bare, bare.casefold()):
+            if self.letters.issuperset(form):
+                return form
+        category = unicodedata.category(char)
+        if category == "Cf" or char == "'":  # Such as a soft hyphen, which splits no word.
+            return ""
+        # Punctuation that the model lacks is not spoken, but for the marks that stand for words.
+        return " " if category[0] in "PZ" and char not in "&@%#" else char

@@ -50,7 +50,8 @@ class TreeAttention:
         query = query.reshape(1, kv_heads, -1, size)
         mask = self._mask(sliding_window, heads // kv_heads, query.dtype)
         scaling = scaling or size**-0.5
-        if query.is_cuda and not softcap:
+        # In half precision, only the fused kernel keeps the logits in 32 bits.
+        if (query.is_cuda or query.dtype != torch.float32) and not softcap:
             mixed = functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling)
         else:
             logits = _cap(query @ key.mT * scaling, softcap)

@@ -1,72 +1,346 @@
-"""The acoustic half of the search: which labels a frame offers, and what they do to a beam."""
+"""The compiled half of the search: extends a beam by each frame's labels, and prunes it."""
 
-from collections.abc import Callable, Iterator
+from math import exp, inf, log
 
 import numpy as np
+from numba import njit
 
-from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
-from delayed_fusion.search.hypothesis import Beam, Hypothesis, Mark, Words
-from delayed_fusion.search.nlm import History
+from delayed_fusion.search.nlm import Lstm
+from delayed_fusion.search.tables import (
+    END,
+    HYPOTHESIS,
+    MARK,
+    NONE,
+    Alphabet,
+    Automaton,
+    Beam,
+    Int32s,
+    Records,
+    Rules,
+    Wake,
+)
 
-Labels = list[tuple[int, float]]
+# A bound on one frame's work, however flat its probabilities or wide the margin.
+MAX_LABELS = 64
+_SPACE = ord(" ")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def candidates(log_probs: Floats, margin: float) -> Iterator[Labels]:
-    """For each frame, the labels within `margin` nats of its best, with their probabilities."""
-    floor = log_probs.max(axis=1, keepdims=True) - margin
-    frames, labels = np.divmod(np.flatnonzero(log_probs >= floor), log_probs.shape[1])
-    probabilities = np.exp(log_probs[frames, labels], dtype=np.float64)
-    pairs = list(zip(labels.tolist(), probabilities.tolist(), strict=True))
-    bounds = np.searchsorted(frames, np.arange(len(log_probs) + 1)).tolist()
-    return map(pairs.__getitem__, map(slice, bounds, bounds[1:]))
-
-
-def extend(
+@njit(cache=True)
+def run(
     beam: Beam,
-    frame: int,
-    labels: Labels,
-    vocabulary: Vocabulary,
-    finish_word: Callable[[Words, str], Words],
-) -> Beam:
-    """Every hypothesis followed by every label. Those that spell the same text are merged."""
-    blank, spelling, starts_word = vocabulary.blank, vocabulary.spelling, vocabulary.starts_word
-    grown: dict[tuple[Words, str], Hypothesis] = {}
+    log_probs: Floats,
+    peaks: Floats,
+    first_frame: int,
+    alphabet: Alphabet,
+    rules: Rules,
+    hotwords: Automaton,
+    nlm: Lstm,
+    wake: Wake,
+) -> tuple[Beam, int, bool]:
+    """Take frames until `wake` applies. Returns the beam, how many were taken, and if it did."""
+    hypotheses, ends, marks, used, states, log_scale, silent, signature = beam
+    margin = rules.margin if rules.width > 1 else 0.0
+    labels, taken, woken = np.empty(MAX_LABELS, np.int32), 0, False
+    while taken < len(log_probs) and not woken:
+        row, peak, frame = log_probs[taken], peaks[taken], first_frame + taken
+        taken += 1
+        count = _candidates(row, peak, margin + hotwords.reach, alphabet.blank, labels)
+        was_silent, silent = silent, count == 1 and labels[0] == alphabet.blank
+        if silent and was_silent:  # A second sure blank changes no rank.
+            log_scale += peak
+            continue
 
-    def add(
-        words: Words,
-        word: str,
-        label: int,
-        mass: float,
-        marks: Mark | None,
-        history: History | None,
-    ) -> None:
-        twin = grown.get((words, word))
-        if twin is None:
-            grown[words, word] = Hypothesis(words, word, mass, {label: mass}, marks, history, mass)
-            return
-        twin.mass += mass
-        twin.ends[label] = twin.ends.get(label, 0.0) + mass
-        if mass > twin.peak:
-            twin.peak, twin.marks, twin.history = mass, marks, history
+        log_scale += log(hypotheses[0].mass)
+        hypotheses, ends = _extend(
+            hypotheses, ends, states, labels[:count], row, peak - margin, alphabet, rules, hotwords
+        )
+        woken = wake.before_pruning and _has_unscored(hypotheses)
+        if not woken:
+            hypotheses = prune(hypotheses, rules, hotwords)
+        if states.size:
+            states = _advance_nlm(hypotheses, states, nlm)
+        marks, used = _mark(hypotheses, marks, used, frame)
 
-    scale = 1 / beam[0].mass
-    for label, probability in labels:
-        weight = probability * scale
-        for parent in beam:
-            words, word, marks, history = parent.words, parent.word, parent.marks, parent.history
-            if label == blank:
-                add(words, word, blank, parent.mass * weight, marks, history)
-                continue
-            held = parent.ends.get(label, 0.0)
-            if held:
-                longer = marks and (*marks[:3], frame, max(marks[4], probability))
-                add(words, word, label, held * weight, longer, history)
-            if (fresh := (parent.mass - held) * weight) > 0:
-                if history and (word or spelling[label]):
-                    history = history.then(label)
-                if word and starts_word[label]:
-                    words, word = finish_word(words, word), ""
-                mark = (marks, label, frame, frame, probability)
-                add(words, word + spelling[label], label, fresh, mark, history)
-    return list(grown.values())
+        woken |= frame >= wake.frame or hypotheses[0].count > wake.open_words
+        if wake.on_words:
+            before, signature = signature, _signature(hypotheses)
+            woken |= signature != before
+    return Beam(hypotheses, ends, marks, used, states, log_scale, silent, signature), taken, woken
+
+
+@njit(cache=True)
+def close(beam: Beam, alphabet: Alphabet, rules: Rules, hotwords: Automaton) -> Records:
+    """The hypotheses, with every word in progress finished."""
+    size = len(alphabet.starts_word)
+    label, certain = np.full(1, size - 1, np.int32), np.zeros(size, np.float32)
+    closed, _ = _extend(
+        beam.hypotheses, beam.ends, beam.states, label, certain, -inf, alphabet, rules, hotwords
+    )
+    for h in closed:
+        h.mass *= beam.hypotheses[0].mass
+        h.node = 0
+    return prune(closed, rules, hotwords)
+
+
+@njit(cache=True)
+def prune(hypotheses: Records, rules: Rules, hotwords: Automaton) -> Records:
+    """The best `width` within the margin, then as many that a hotword may yet bring within it."""
+    size, best = len(hypotheses), -inf
+    for h in hypotheses:
+        h.score = log(h.mass) + h.bias + h.boost
+        if h.letters:
+            h.score += rules.word_bias + rules.letter_bias * h.letters
+        best = max(best, h.score)
+    keys, order = np.empty(size), np.empty(2 * rules.width, np.int32)
+    for i in range(size):
+        keys[i] = hypotheses[i].score if hypotheses[i].score >= best - rules.margin else -inf
+    kept = _top(keys, order[: rules.width])
+    if hotwords.reach:
+        for i in range(size):
+            h = hypotheses[i]
+            hope = hotwords.hope[h.node]
+            may = hope > 0 and h.score + hope >= best - rules.margin
+            keys[i] = h.score + hotwords.progress[h.node] if may else -inf
+        for i in order[:kept]:
+            keys[i] = -inf
+        kept += _top(keys, order[kept : kept + rules.width])
+    survivors = np.empty(kept, HYPOTHESIS)
+    for i in range(kept):
+        survivors[i] = hypotheses[order[i]]
+    return survivors
+
+
+@njit(cache=True)
+def _candidates(row: Floats, peak: float, margin: float, blank: int, labels: Int32s) -> int:
+    """Fill `labels` with those within `margin` of the best, and count them."""
+    while True:
+        floor, count = np.float32(peak - margin), 0
+        for i in range(len(row)):  # With no branch, this loop is vectorised.
+            count += row[i] >= floor
+        if count <= len(labels) or margin < 1e-3:
+            break
+        margin *= 0.8
+    if count == 1 and row[blank] >= floor:
+        labels[0] = blank
+        return 1
+    count = 0
+    for i in range(len(row)):
+        if row[i] >= floor and count < len(labels):
+            labels[count] = i
+            count += 1
+    return count
+
+
+@njit(cache=True)
+def _extend(
+    parents: Records,
+    parent_ends: Records,
+    states: Floats,
+    labels: Int32s,
+    row: Floats,
+    floor: float,
+    alphabet: Alphabet,
+    rules: Rules,
+    hotwords: Automaton,
+) -> tuple[Records, Records]:
+    """Every hypothesis followed by every label. Those that spell the same text are merged.
+
+    A label below `floor` is tried only on the way through a hotword.
+    """
+    text, bounds, starts_word, blank = alphabet
+    following, columns, hope = hotwords.following, hotwords.columns, hotwords.hope
+    most = 2 * len(parents) * len(labels)
+    grown, ends = np.empty(most + 1, HYPOTHESIS), np.empty(most, END)
+    slots = np.full(1 << int(log(most) / log(2) + 1.5), NONE, np.int32)
+    finished = _finish_words(parents, rules, hotwords)
+    nlm_labels = len(starts_word) - 1 if states.size else 0
+    size = count = 0
+    for label in labels:
+        probability = exp(float(row[label]))
+        weight, likely = probability / parents[0].mass, row[label] >= np.float32(floor)
+        spelled = range(bounds[label], bounds[label + 1])
+        for i in range(len(parents)):
+            parent = parents[i]
+            held = parent.mass if label == blank else 0.0
+            end = NONE if label == blank else parent.end
+            while end != NONE:
+                held += parent_ends[end].mass * (parent_ends[end].label == label)
+                end = parent_ends[end].next
+
+            for emits in (False, True):
+                mass = (parent.mass - held if emits else held) * weight
+                if not mass > 0:
+                    continue
+                source = finished[i] if emits and starts_word[label] else parent
+                node, word = source.node, source.word
+                if emits:
+                    for at in spelled:
+                        node = following[node, columns[text[at]]]
+                        word = (word + np.uint64(text[at])) * _ODD
+                on_the_way = hope[node] > 0 or source.boost > parent.boost
+                if not (likely or on_the_way) or source.score == -inf:
+                    continue
+
+                slot = _find(slots, grown, source.words, word)
+                if slots[slot] == NONE:
+                    slots[slot] = size
+                    grown[size].mass, grown[size].peak, grown[size].end = 0.0, 0.0, NONE
+                    size += 1
+                h = grown[slots[slot]]
+                total, ends[count].next = h.mass + mass, h.end
+                if mass > h.peak:
+                    grown[slots[slot]] = source
+                    h.word, h.node, h.peak, h.probability = word, node, mass, probability
+                    h.label, h.held = NONE if label == blank else label, not emits
+                    h.letters += emits * len(spelled)
+                    h.feeds_nlm = emits and label < nlm_labels and parent.letters + h.letters > 0
+                    if h.feeds_nlm:
+                        h.boost += rules.nlm_weight * states[h.state, label] + rules.nlm_bonus
+                h.mass, h.end = total, count
+                ends[count].label, ends[count].mass = label, mass
+                count += 1
+    return grown[:size], ends
+
+
+@njit(cache=True)
+def _find(slots: Int32s, grown: Records, words: np.uint64, word: np.uint64) -> int:
+    """The slot of a hash table that points to this text, or the free one where it belongs."""
+    slot = np.int64(_mix(words + word) >> np.uint64(1)) & (len(slots) - 1)
+    while slots[slot] != NONE:
+        if grown[slots[slot]].words == words and grown[slots[slot]].word == word:
+            break
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@njit(cache=True)
+def _finish_words(parents: Records, rules: Rules, hotwords: Automaton) -> Records:
+    """Each parent as it would be if its word in progress ended here."""
+    finished = parents.copy()
+    for h in finished:
+        if not h.letters:
+            continue
+        h.words, h.count, h.unscored = _mix(h.words + h.word), h.count + 1, h.unscored + 1
+        h.bias += rules.word_bias + rules.letter_bias * h.letters
+        h.word, h.letters = np.uint64(0), 0
+        for other in parents:  # One that finished the same word sooner may have been scored.
+            if other.words == h.words:
+                h.unscored, h.llm, h.bias = other.unscored, other.llm, other.bias
+        h.node = hotwords.following[h.node, hotwords.columns[_SPACE]]
+        gain = hotwords.gain[h.node]
+        h.boost += gain
+        # It was kept only for a hotword, which has not come. It must not live on in hope of another.
+        if h.score + gain + hotwords.hope[h.node] < parents[0].score - rules.margin:
+            h.score = -inf
+    return finished
+
+
+@njit(cache=True)
+def _mark(hypotheses: Records, marks: Records, used: int, frame: int) -> tuple[Records, int]:
+    """Record this frame's labels. Only survivors get here, so few marks are garbage."""
+    if used + len(hypotheses) > len(marks):
+        marks, old = np.empty(2 * (used + len(hypotheses)), MARK), marks
+        for i in range(used):
+            marks[i] = old[i]
+    for h in hypotheses:
+        if h.label == NONE or (h.held and h.mark == NONE):
+            continue
+        mark = marks[used]
+        if h.held:
+            marks[used] = marks[h.mark]
+            mark.probability = max(mark.probability, h.probability)
+        else:
+            mark.before, mark.label, mark.first = h.mark, h.label, frame
+            mark.probability = h.probability
+        mark.last, h.mark = frame, used
+        used += 1
+    return marks, used
+
+
+@njit(cache=True)
+def _advance_nlm(hypotheses: Records, states: Floats, nlm: Lstm) -> Floats:
+    after = np.empty((len(hypotheses), states.shape[1]), np.float32)
+    for i, h in enumerate(hypotheses):
+        for j in range(states.shape[1]):
+            after[i, j] = states[h.state, j]
+        if h.feeds_nlm:
+            step(nlm, after[i], h.label)
+        h.state = i
+    return after
+
+
+@njit(cache=True, fastmath=True)
+def step(nlm: Lstm, state: Floats, label: int) -> None:
+    """Feed the NLM a label. `state` is the next label's log-probabilities, hidden, and cell."""
+    labels, size = len(nlm.inputs), len(nlm.recurrent)
+    logits, hidden, cell = state[:labels], state[labels : labels + size], state[labels + size :]
+    gates = _affine(hidden, nlm.recurrent, nlm.inputs[label])
+    for i in range(size):
+        admit, keep = 1 / (1 + exp(-gates[i])), 1 / (1 + exp(-gates[size + i]))
+        cell[i] = keep * cell[i] + admit * np.tanh(gates[2 * size + i])
+        hidden[i] = np.tanh(cell[i]) / (1 + exp(-gates[3 * size + i]))
+    raw, total = _affine(hidden, nlm.head, nlm.head[size]), 0.0
+    for i in range(labels):
+        total += exp(float(raw[i]))
+    for i in range(labels):
+        logits[i] = raw[i] - log(total)
+
+
+@njit(cache=True, fastmath=True)
+def _affine(vector: Floats, matrix: Floats, bias: Floats) -> Floats:
+    # Not BLAS, whose threads would then spin beside the encoder.
+    total = bias.copy()
+    for i in range(len(vector)):
+        for j in range(len(total)):
+            total[j] += vector[i] * matrix[i, j]
+    return total
+
+
+@njit(cache=True)
+def _top(keys: Records, order: Int32s) -> int:
+    """Fill `order` with the indexes of the largest finite keys, largest first, and count them."""
+    count = 0
+    for i in range(len(keys)):
+        if keys[i] == -inf or (count == len(order) and keys[i] <= keys[order[count - 1]]):
+            continue
+        count = min(count + 1, len(order))
+        at = count - 1
+        while at and keys[order[at - 1]] < keys[i]:
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = i
+    return count
+
+
+@njit(cache=True)
+def _has_unscored(hypotheses: Records) -> bool:
+    unscored = 0
+    for h in hypotheses:
+        unscored += h.unscored
+    return unscored > 0
+
+
+@njit(cache=True)
+def _is_first_of_its_words(hypotheses: Records, index: int) -> bool:
+    at = 0
+    while hypotheses[at].words != hypotheses[index].words:
+        at += 1
+    return at == index
+
+
+@njit(cache=True)
+def _signature(hypotheses: Records) -> int:
+    signature = 0
+    for i in range(len(hypotheses)):
+        if _is_first_of_its_words(hypotheses, i):
+            signature ^= np.int64(hypotheses[i].words >> np.uint64(1))
+    return signature
+
+
+@njit(cache=True)
+def _mix(key: np.uint64) -> np.uint64:
+    key = (key ^ (key >> np.uint64(32))) * _ODD
+    key = (key ^ (key >> np.uint64(29))) * _ODD
+    return key ^ (key >> np.uint64(32))

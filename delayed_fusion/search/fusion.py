@@ -4,6 +4,9 @@ import math
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.llm.tokenizer import Tokenizer
@@ -12,6 +15,7 @@ from delayed_fusion.results import Stats, join_text
 from delayed_fusion.search.hypothesis import Words, shared_prefix
 
 T = TypeVar("T")
+Nats = NDArray[np.float64]
 Scoring = Generator[ScoreRequest, Scores, T]
 """A computation that yields a request whenever it needs the LLM, and is resumed with the answer."""
 
@@ -35,35 +39,27 @@ class LanguageScore:
         self.stats = Stats()
         self._prompt = " ".join(options.context.split()) or PROMPT
         self._history: list[str] = []
-        self._words: dict[str, Words] = {}
         self._tokens: dict[str, list[int]] = {}
         if self._tokenizer and len(self._encode("")) > (limit := self._tokenizer.max_tokens // 2):
             raise RequestError(
                 f"option 'context' is longer than this LLM's limit of {limit} tokens"
             )
 
-    def finish_word(self, words: Words, word: str) -> Words:
-        """`words` and one more, inheriting their LLM score."""
-        text = f"{words.text} {word}" if words.text else word
-        longer = self._words.get(text)
-        if longer is None:
-            bias = words.bias + self.word_bias + self.letter_bias * len(word)
-            longer = Words(text, words.count + 1, words.unscored + 1, words.llm, bias)
-            self._words[text] = longer
-        return longer
+    def bias(self, llm: Nats, words: Nats) -> Nats:
+        """What fusion adds to the acoustic score, for `words` that the LLM has scored."""
+        return self._weight * llm + self._bonus * words
 
     def token_count(self, words: Words) -> int:
         return len(self._encode(words.text)) - len(self._encode("")) if self._tokenizer else 0
 
-    def fuse(
+    def score(
         self, rivals: Sequence[Words], end: bool = False, skip_words: int = 0
-    ) -> Scoring[None]:
-        """Score `rivals` in one request, with the sentence's `end` if it has come.
+    ) -> Scoring[dict[str, float]]:
+        """Each rival's LLM score, by its text, with the sentence's `end` if it has come.
 
         The last `skip_words` words, which all rivals share, are left out.
         """
-        if self._tokenizer is None:
-            return
+        assert self._tokenizer
         texts = [words.text.rsplit(" ", skip_words)[0] for words in rivals]
         if end and not skip_words:
             texts = [text if text.endswith(tuple(".?!")) else f"{text}." for text in texts]
@@ -79,26 +75,21 @@ class LanguageScore:
         if not math.isfinite(sum(scores.log_probs)):
             raise ModelError("the LLM returned a score that is not finite")
         self.stats += Stats(llm_calls=1, llm_tokens=scores.tokens, llm_seconds=scores.seconds)
-        for words, llm in zip(rivals, scores.log_probs, strict=True):
-            words.llm, words.unscored = llm, 0
-            words.bias = self._weight * llm + self._bonus * words.count
         self.word_bias = self._bonus - self._weight * UNSCORED_WORD_NATS
         self.letter_bias = -self._weight * UNSCORED_LETTER_NATS
-        self._words = {words.text: words for words in rivals}
         self._tokens = {text: self._tokens[text] for text in ("", *texts)}
+        return {words.text: llm for words, llm in zip(rivals, scores.log_probs, strict=True)}
 
-    def commit(self, final: Sequence[str], rivals: Sequence[Words] = ()) -> None:
-        """Move the words that have become final out of `rivals`, and into the context."""
+    def commit(self, final: Sequence[str]) -> None:
+        """Words have become final, and are context from now on."""
         self._history += final
-        if not rivals:
-            self.word_bias = self.letter_bias = 0.0
         if len(self._history) > HISTORY_WORDS[0]:
             del self._history[: -HISTORY_WORDS[1]]
-        for words in rivals:
-            words.text = " ".join(words.text.split()[len(final) :])
-            words.count -= len(final)
-        self._words = {words.text: words for words in rivals}
         self._tokens = {}
+
+    def restart(self) -> None:
+        """The beam is empty again, and so holds nothing that the LLM has scored."""
+        self.word_bias = self.letter_bias = 0.0
 
     def _encode(self, text: str) -> list[int]:
         if text not in self._tokens:

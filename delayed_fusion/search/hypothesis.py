@@ -1,56 +1,34 @@
-"""What a beam holds."""
+"""What the triggers and the LLM see of a beam, whichever search it belongs to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-from delayed_fusion.search.nlm import History
-
-Mark = tuple["Mark | None", int, int, int, float]
-"""One emitted label: the mark before it, the label, its first and last frame, its probability."""
+from typing import Protocol
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Words:
-    """Finished words, shared by every hypothesis that begins with them.
+    """The finished words of a hypothesis. The last LLM call missed the last `unscored` of them."""
 
-    `llm` is the score from the last LLM call, which did not cover the last `unscored` words.
-    `bias` is all that fusion adds to the acoustic score.
-    """
-
-    text: str = ""
-    count: int = 0
-    unscored: int = 0
-    llm: float = 0.0
-    bias: float = 0.0
+    text: str
+    count: int
+    unscored: int
 
 
-@dataclass(slots=True, eq=False)
-class Hypothesis:
-    """A text, with the summed probability of every alignment that spells it.
+class Contest(Protocol):
+    """Its length is the number of hypotheses, of which several may share their finished words."""
 
-    `mass` is that sum, relative to the beam's scale, and `ends` splits it by each alignment's
-    last label, which CTC needs to tell a repeat from a held label. `marks` and `history` follow
-    the likeliest alignment, whose share is `peak`.
-    """
+    def __len__(self) -> int: ...
 
-    words: Words
-    word: str
-    mass: float
-    ends: dict[int, float]
-    marks: Mark | None
-    history: History | None = None
-    peak: float = 0.0
-    score: float = 0.0
-
-
-Beam = list[Hypothesis]
-"""Best first, once pruned."""
-
-
-def distinct_words(beam: Beam) -> list[Words]:
-    return list(dict.fromkeys([hypothesis.words for hypothesis in beam]))
+    def rivals(self) -> Sequence[Words]:
+        """Each distinct run of finished words, best first."""
 
 
 def shared_prefix(rows: list[list[str]] | list[list[int]]) -> int:
     """How many leading items all rows have in common."""
     first, last = min(rows), max(rows)
     return next((i for i, a in enumerate(first) if a != last[i]), len(first))
+
+
+def agreed_words(rivals: Sequence[Words]) -> int:
+    texts = [f"{words.text} " for words in rivals]
+    return shared_prefix([min(texts).split(), max(texts).split()])

@@ -13,7 +13,7 @@ from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
 from delayed_fusion.repository import ENCODER, GRAPH, LLM, MANIFEST, NLM, Manifest
-from delayed_fusion.search.nlm import Nlm
+from delayed_fusion.search.nlm import Lstm
 from delayed_fusion_export.configs import triton_files
 from delayed_fusion_export.defaults import tuned_defaults
 from delayed_fusion_export.recipe import Recipe
@@ -53,7 +53,7 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     parts[ENCODER], acoustic = _part(
         "encoder", recipe.asr, [precision], write_encoder, AcousticSpec
     )
-    nlm = Nlm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
+    nlm = Lstm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
     llm_spec = None
     megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
     if llm:

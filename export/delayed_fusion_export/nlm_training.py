@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoTokenizer
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.errors import DatasetError
 from delayed_fusion.hub import loading
-from delayed_fusion.search.nlm import Nlm
+from delayed_fusion.search.nlm import Lstm
 
 _EMBEDDING, _SIZE, _SPAN, _BATCH = 128, 256, 64, 32
 _log = logging.getLogger("delayed_fusion")
@@ -29,11 +29,11 @@ class Network(nn.Module):
         return logits
 
     @torch.no_grad()
-    def as_nlm(self) -> Nlm:
+    def as_lstm(self) -> Lstm:
         inward, recurrent, *biases = self.lstm.parameters()
         inputs = self.embedding.weight @ inward.T + sum(biases)
         head = torch.cat([self.head.weight.T, self.head.bias[None]])
-        return Nlm(*(part.contiguous().numpy() for part in (inputs, recurrent.T, head)))
+        return Lstm(*(part.contiguous().numpy() for part in (inputs, recurrent.T, head)))
 
 
 def train(lines: Sequence[str], asr: str, epochs: int, output: Path) -> None:
@@ -61,7 +61,7 @@ def train(lines: Sequence[str], asr: str, epochs: int, output: Path) -> None:
             schedule.step()
             losses.append(loss.item())
         _log.info("Epoch %d of %d: %.2f nats a label", epoch, epochs, sum(losses) / len(losses))
-    network.as_nlm().save(output, vocabulary)
+    network.as_lstm().save(output, vocabulary)
 
 
 def _as_labels(lines: Sequence[str], asr: str) -> tuple[Vocabulary, Tensor]:

@@ -5,7 +5,7 @@ import torch
 from delayed_fusion import ModelError, Options, Recognizer, Vocabulary
 from delayed_fusion.search.beam_search import BeamSearch
 from delayed_fusion.search.driver import drive_one
-from delayed_fusion.search.nlm import Nlm
+from delayed_fusion.search.nlm import Lstm
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, export
@@ -20,7 +20,7 @@ def test_the_search_adds_the_score_that_torch_gives():
     network, labels = Network(4).requires_grad_(False), [2, 3, 1, 3, 2]
     log_probs = network(torch.tensor([[0, *labels[:-1]]]))[0].log_softmax(dim=-1)
     options = Options(fusion="none", nlm_weight=0.5, nlm_bonus=0.3, nbest=2)
-    search = BeamSearch(VOCABULARY, options, nlm=network.as_nlm())
+    search = BeamSearch(VOCABULARY, options, nlm=network.as_lstm())
     drive_one(search.advance(np.log(np.eye(4)[[2, 2, 0, 3, 1, 0, 1, 3, 2]] + 1e-9), 0), None)
     drive_one(search.finish(), None)
     (best,) = search.take_final().alternatives
@@ -34,7 +34,7 @@ def test_a_trained_nlm_steers_a_served_search(tmp_path):
     done = run("train-nlm", tmp_path / "domain.txt", tmp_path / "nlm.npz", "--asr", SMALL_ASR)
     assert done.returncode == 0, done.stderr
     with pytest.raises(ModelError, match="another CTC model"):
-        Nlm.load(tmp_path / "nlm.npz", VOCABULARY)
+        Lstm.load(tmp_path / "nlm.npz", VOCABULARY)
     repository = export(tmp_path / "export", Recipe(asr=SMALL_ASR, nlm=str(tmp_path / "nlm.npz")))
     options = Options(nlm_weight=3, margin=30, beam=4)
     with Server(repository) as server, Client(server.url) as client:

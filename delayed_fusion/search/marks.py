@@ -1,0 +1,79 @@
+"""Reads text, word times and confidences off the hypotheses' chains of marks."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from delayed_fusion.search.tables import MARK, NONE, Alphabet, Bytes, Int32s, Records
+
+_SPACE, _NEWLINE = ord(" "), ord("\n")
+
+
+@njit(cache=True)
+def spell(hypotheses: Records, marks: Records, alphabet: Alphabet) -> Bytes:
+    """A line of UTF-8 for each hypothesis. A space follows each word that is finished."""
+    text, bounds, starts_word, _ = alphabet
+    size = len(hypotheses)
+    for h in hypotheses:
+        for at in _trail(marks, h.mark):
+            size += bounds[marks[at].label + 1] - bounds[marks[at].label] + 1
+    lines, used = np.empty(size + len(hypotheses), np.uint8), 0
+    for h in hypotheses:
+        in_word = False
+        for at in _trail(marks, h.mark):
+            label = marks[at].label
+            if in_word and starts_word[label]:
+                lines[used], used, in_word = _SPACE, used + 1, False
+            for i in range(bounds[label], bounds[label + 1]):
+                lines[used], used, in_word = text[i], used + 1, True
+        if in_word and not h.letters:
+            lines[used], used = _SPACE, used + 1
+        lines[used], used = _NEWLINE, used + 1
+    return lines[: used - 1]
+
+
+@njit(cache=True)
+def word_spans(marks: Records, last: int, alphabet: Alphabet) -> NDArray[np.float64]:
+    """For each word: its first frame, its end frame, its labels' probability, its last mark."""
+    trail = _trail(marks, last)
+    spans, count, in_word = np.empty((len(trail), 4)), 0, False
+    for at in trail:
+        mark = marks[at]
+        in_word &= not alphabet.starts_word[mark.label]
+        if alphabet.bounds[mark.label + 1] > alphabet.bounds[mark.label]:
+            if not in_word:
+                spans[count, 0], spans[count, 2] = mark.first, 1.0
+                count, in_word = count + 1, True
+            spans[count - 1, 1], spans[count - 1, 3] = mark.last + 1, at
+            spans[count - 1, 2] *= mark.probability
+    return spans[:count]
+
+
+@njit(cache=True)
+def drop_words(hypotheses: Records, marks: Records, count: int, alphabet: Alphabet) -> Records:
+    """Take the first `count` words off every hypothesis. Returns the marks that are left."""
+    size = 0
+    for h in hypotheses:
+        size += len(_trail(marks, h.mark))
+    kept, used = np.empty(size, MARK), 0
+    for h in hypotheses:
+        cut, trail = word_spans(marks, h.mark, alphabet)[count - 1, 3], _trail(marks, h.mark)
+        h.mark, h.count = NONE, h.count - count
+        for at in trail:
+            if at > cut:
+                kept[used] = marks[at]
+                kept[used].before, h.mark = h.mark, used
+                used += 1
+    return kept[:used]
+
+
+@njit(cache=True)
+def _trail(marks: Records, last: int) -> Int32s:
+    """The indexes of a chain, oldest first."""
+    size, at = 0, last
+    while at != NONE:
+        size, at = size + 1, marks[at].before
+    trail, at = np.empty(size, np.int32), last
+    for i in range(size - 1, -1, -1):
+        trail[i], at = at, marks[at].before
+    return trail
