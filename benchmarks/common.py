@@ -8,6 +8,11 @@ from typing import Any
 from delayed_fusion import Options, Transcript
 from delayed_fusion.evaluation.datasets import Utterance, read_dataset
 from delayed_fusion.evaluation.scoring import Errors
+from delayed_fusion.arrays import Floats
+from delayed_fusion.audio import read_audio
+from delayed_fusion.repository import Manifest
+from delayed_fusion_cli.bench import open_bench
+from delayed_fusion_export import Recipe
 
 GREEDY = Options(fusion="none", beam=1)
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
@@ -15,6 +20,14 @@ WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
 def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:
     return read_dataset(speech / name / "manifest.jsonl")[::every]
+
+
+def encode(asr: str, utterances: Iterable[Utterance]) -> tuple[Manifest, list[Floats]]:
+    """The export's manifest, and each whole clip's log-probabilities."""
+    with open_bench(None, None, Recipe(asr=asr)) as bench:
+        manifest, encoder = bench.engine.manifest, bench.engine.encoder
+        inputs = (manifest.acoustic.encoder_input(read_audio(u.audio)) for u in utterances)
+        return manifest, [encoder(*features) for features in inputs]
 
 
 def wer(references: Sequence[str], texts: Sequence[str]) -> float:

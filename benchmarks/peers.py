@@ -1,15 +1,26 @@
-"""Other recognisers, each as a function from clips to texts."""
+"""Other recognisers and CTC decoders. `requirements.txt` beside this file installs them."""
 
+import io
+import logging
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 
+from delayed_fusion import Recognizer, Vocabulary
 from delayed_fusion.arrays import Floats
+from delayed_fusion_export import Recipe, cached_export
+from delayed_fusion_export.store import cached, identity
 
-Transcribe = Callable[[list[Floats]], list[str]]
+Decode = Callable[[Floats], str]
+# Beam, margin in nats, the n-gram's weight and its bonus, by number of labels. From dev-other.
+SETTINGS = {
+    "pyctcdecode": {1025: (10, 6.0, 0.1, 0.0), 32: (32, 9.0, 0.3, 1.0)},
+    "flashlight": {1025: (10, 6.0, 0.2, 0.0), 32: (32, 9.0, 0.6, 0.0)},
+}
 
 
-def transformers_greedy(dtype: str, asr: str, _speech: Path) -> Transcribe:
+def transformers_greedy(dtype: str, asr: str, _text: Path) -> Decode:
     import torch
     from transformers import AutoModelForCTC, AutoProcessor
 
@@ -17,14 +28,109 @@ def transformers_greedy(dtype: str, asr: str, _speech: Path) -> Transcribe:
     model = AutoModelForCTC.from_pretrained(asr, dtype=dtype)
 
     @torch.inference_mode()
-    def one(clip: Floats) -> str:
+    def transcribe(clip: Floats) -> str:
         inputs = processor(clip, sampling_rate=16000, return_tensors="pt").to(model.dtype)
         return processor.batch_decode(model(**inputs).logits.argmax(dim=-1))[0]
 
-    return lambda clips: list(map(one, clips))
+    return transcribe
 
 
-PEERS: dict[str, Callable[[str, Path], Transcribe]] = {
+def faster_whisper_small(_asr: str, _text: Path) -> Decode:
+    """In int8 with a beam of 1, its fastest setting."""
+    from ctranslate2.converters import TransformersConverter
+    from faster_whisper import WhisperModel
+
+    converter = TransformersConverter("openai/whisper-small", copy_files=["tokenizer.json"])
+    folder = cached("peer", "whisper", lambda to: converter.convert(to, None, "int8", force=True))
+    model = WhisperModel(str(folder), device="cpu", compute_type="int8", cpu_threads=2)
+    settings = {"language": "en", "beam_size": 1, "without_timestamps": True}
+    return lambda clip: "".join(part.text for part in model.transcribe(clip, **settings)[0])
+
+
+def argmax(vocabulary: Vocabulary, *_: object) -> Decode:
+    return lambda log_probs: _collapse(vocabulary, log_probs.argmax(axis=1).tolist())
+
+
+def pyctcdecode(vocabulary: Vocabulary, asr: str, text: Path | None, *given: float) -> Decode:
+    """With `text`, a word trigram."""
+    from pyctcdecode import build_ctcdecoder
+
+    logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
+    beam, margin, alpha, beta = given or SETTINGS["pyctcdecode"][len(vocabulary)]
+    mark = "▁" if sum(vocabulary.starts_word) > 1 else " "
+    pairs = zip(vocabulary.starts_word, vocabulary.spelling, strict=True)
+    labels = [mark * starts + piece or chr(0xE000 + i) for i, (starts, piece) in enumerate(pairs)]
+    labels[vocabulary.blank] = ""
+    model = text and str(_ngram(asr, text, words=True))
+    decoder = build_ctcdecoder(labels, model, alpha=alpha, beta=beta, unk_score_offset=-3)
+    return partial(decoder.decode, beam_width=beam, beam_prune_logp=-margin, token_min_logp=-margin)
+
+
+def flashlight(vocabulary: Vocabulary, asr: str, text: Path | None, *given: float) -> Decode:
+    """Its lexicon-free decoder. With `text`, an n-gram over the CTC model's labels."""
+    from flashlight.lib.text import decoder as fl
+    from flashlight.lib.text.decoder.kenlm import KenLM
+    from flashlight.lib.text.dictionary import Dictionary
+
+    beam, margin, weight, bonus = given or SETTINGS["flashlight"][len(vocabulary)]
+    lm = fl.ZeroLM()
+    if text:
+        names = Dictionary([f"l{label}" for label in range(len(vocabulary))])
+        lm = KenLM(str(_ngram(asr, text, words=False)), names)
+    options = fl.LexiconFreeDecoderOptions(
+        beam, min(beam, 8), margin, weight, bonus, True, fl.CriterionType.CTC
+    )
+    silence = vocabulary.starts_word.index(True) if len(vocabulary) < 100 else vocabulary.blank
+    decoder = fl.LexiconFreeDecoder(options, lm, silence, vocabulary.blank, [])
+
+    def decode(log_probs: Floats) -> str:
+        found = decoder.decode(log_probs.ctypes.data, *log_probs.shape)
+        return _collapse(vocabulary, max(found, key=lambda result: result.score).tokens)
+
+    return decode
+
+
+def behind_our_encoder(decoder: Callable, use_text: bool, asr: str, text: Path) -> Decode:
+    """A decoder has no encoder of its own, so it gets our int8 graph in plain ONNX Runtime."""
+    local = _recognizer(asr)
+    spec = local.manifest.acoustic
+    decode = decoder(spec.vocabulary, asr, text if use_text else None)
+    return lambda clip: decode(local.encoder(*spec.encoder_input(clip)))
+
+
+@cache
+def _recognizer(asr: str) -> Recognizer:
+    return Recognizer(cached_export(Recipe(asr=asr)))
+
+
+def _collapse(vocabulary: Vocabulary, path: list[int]) -> str:
+    return vocabulary.spell([label for label, _ in groupby(path)])
+
+
+def _ngram(asr: str, text: Path, words: bool) -> Path:
+    from arpabo import ArpaBoLM
+
+    from delayed_fusion_export.nlm_training import as_labels
+
+    def fill(folder: Path) -> None:
+        vocabulary, rows = as_labels(text.read_text().splitlines(), asr)
+        spell = vocabulary.spell if words else lambda row: " ".join(f"l{label}" for label in row)
+        order = 3 if words or len(vocabulary) > 100 else 6
+        model = ArpaBoLM(max_order=order, smoothing_method="kneser_ney")
+        model.read_corpus(io.StringIO("\n".join(map(spell, rows))))
+        model.compute()
+        model.write_file(str(folder / "model.arpa"))
+
+    return cached("peer", [asr, identity(str(text)), words], fill) / "model.arpa"
+
+
+PEERS: dict[str, Callable[[str, Path], Decode]] = {
     "transformers-bf16": partial(transformers_greedy, "bfloat16"),
     "transformers-fp32": partial(transformers_greedy, "float32"),
+    "onnxruntime-greedy": partial(behind_our_encoder, argmax, False),
+    "pyctcdecode": partial(behind_our_encoder, pyctcdecode, False),
+    "pyctcdecode-ngram": partial(behind_our_encoder, pyctcdecode, True),
+    "flashlight": partial(behind_our_encoder, flashlight, False),
+    "flashlight-ngram": partial(behind_our_encoder, flashlight, True),
+    "faster-whisper-small": faster_whisper_small,
 }

@@ -1,6 +1,6 @@
 """Times us beside the peers on the same audio, for docs/performance.md.
 
-    python benchmarks/speed.py MANIFEST [--system NAME]...
+    python benchmarks/speed.py MANIFEST --text IN_DOMAIN_TEXT [--system NAME]...
 
 The systems take turns on blocks of clips, so that a machine's slow spells fall on all alike.
 """
@@ -25,19 +25,24 @@ from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
-BLOCK = 50
+BLOCK = 100
 
 
 def main(
-    manifest: Path, system: list[str] | None = None, asr: str = DEFAULT_ASR, every: int = 1
+    manifest: Path,
+    system: list[str] | None = None,
+    asr: str = DEFAULT_ASR,
+    every: int = 1,
+    text: Path = Path("in-domain.txt"),
 ) -> None:
     """Ours are named `server` or `local`, then a schedule or `greedy`, then streams in flight."""
     names = system or [
         "server-greedy",
         "server-adaptive",
         "server-shortest",
+        "local-greedy",
         "local-adaptive",
-        *peers.PEERS,
+        *(name for name in peers.PEERS if name != "transformers-fp32"),
     ]
     utterances = read_dataset(manifest)[::every]
     clips = [read_audio(u.audio) for u in utterances]
@@ -47,27 +52,26 @@ def main(
     with ExitStack() as stack:
 
         @cache
-        def engine(place: str, name: str) -> Client | Recognizer:
-            """One for each system, because a shared LLM cache would answer for the second."""
+        def engine(place: str) -> Client | Recognizer:
             if place == "local":
                 return Recognizer(repository)
             return stack.enter_context(Client(stack.enter_context(Server(repository)).url))
 
         def ours(name: str, block: list) -> list[str]:
             place, fusion, *streams = name.split("-")
-            options = GREEDY if fusion == "greedy" else Options(fusion=fusion)
-            results, _ = transcribe(engine(place, name), block, options, int(*streams or [8]))
+            options = GREEDY if fusion == "greedy" else Options(fusion=fusion, share_cache=False)
+            results, _ = transcribe(engine(place), block, options, int(*streams or [8]))
             llm_seconds[name] += sum(result.stats.llm_seconds for result in results)
             return [result.text for result in results]
 
         systems: dict[str, Callable] = {
-            name: peers.PEERS[name](asr, manifest.parents[1])
+            name: partial(map, peers.PEERS[name](asr, text))
             if name in peers.PEERS
             else partial(ours, name)
             for name in names
         }
         for run in systems.values():
-            run([read_audio(Path(__file__).parents[1] / "samples/austen-0870.flac")])
+            list(run([read_audio(Path(__file__).parents[1] / "samples/austen-0870.flac")]))
         llm_seconds.clear()
         for start in range(0, len(clips), BLOCK):
             for name, run in systems.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel, logging
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, logging
 
 from delayed_fusion.errors import ModelError, first_line
 
@@ -34,3 +34,11 @@ def load_weights(auto_class: Any, source: str | Path, dtype: torch.dtype) -> Pre
         raise ValueError(f"as a {type(model).__name__} it lacks weights, such as {missing[0]}")
     model.eval().requires_grad_(False)
     return model
+
+
+def load_labels(source: str) -> tuple[Any, list[str], int]:
+    """A CTC model's tokenizer, its labels in the order of its outputs, and its blank."""
+    config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    labels = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
+    return tokenizer, [label or "" for label in labels], config.pad_token_id

@@ -46,6 +46,9 @@ class Options(BaseModel):
         0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
     )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
+    share_cache: bool = Field(
+        True, description="Let streams with the same text share the LLM's cache. Off for benchmarks."
+    )
     stream: bool = Field(False, description="Decode live: partial text, and early final words.")
     latency: float = Field(
         3.0, ge=1, le=10, description="Seconds from a live word's end until it is final, typically."

@@ -36,13 +36,12 @@ NormalizerFlag = Annotated[Normalizer, typer.Option(help="Applied to both sides 
 class Bench:
     """Runs are journalled until the whole command has succeeded, so that a stopped one resumes."""
 
-    def __init__(self, engine: "Client | Recognizer", url: str | None, cold: bool) -> None:
+    def __init__(self, engine: "Client | Recognizer", url: str | None) -> None:
         self.engine = engine
         self.journals: list[Path] = []
         self._identity: object = url
         self._encoder: CachedEncoder | None = None
         self._local = None
-        self._cold = cold
         if not url:
             from delayed_fusion import Recognizer
             from delayed_fusion.repository import ENCODER
@@ -54,9 +53,7 @@ class Bench:
 
     def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
         if self._local and self._local.manifest.resolve(options).uses_llm:
-            scorer = self._local.llm.score  # Loaded here, and so not on the clock.
-            if self._cold:
-                scorer.clear()
+            _ = self._local.llm  # Loaded here, and so not on the clock.
         files = [(str(u.audio.resolve()), u.audio.stat().st_mtime_ns) for u in utterances]
         journal = cache_root() / "journals" / _digest((self._identity, options.to_json(), files))
         journal.parent.mkdir(parents=True, exist_ok=True)
@@ -70,12 +67,9 @@ class Bench:
 
 
 @contextmanager
-def open_bench(
-    url: str | None, repository: Path | None, recipe: Recipe, cold: bool = True
-) -> Iterator[Bench]:
-    """With `cold`, no run in this process gains from the LLM cache of the run before."""
+def open_bench(url: str | None, repository: Path | None, recipe: Recipe) -> Iterator[Bench]:
     with open_engine(url, repository, recipe) as engine:
-        yield (bench := Bench(engine, url, cold))
+        yield (bench := Bench(engine, url))
     for journal in bench.journals:
         journal.unlink(missing_ok=True)
 

@@ -5,16 +5,13 @@ from dataclasses import asdict
 from typing import Annotated, Literal, get_args
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.evaluation.report import Report, compare
 from delayed_fusion.options import Fusion, Options
 from delayed_fusion_cli.bench import Dataset, NormalizerFlag, open_bench
-from delayed_fusion_cli.console import printable
+from delayed_fusion_cli.console import print_table, printable
 from delayed_fusion_cli.engines import Repository, Url
 from delayed_fusion_cli.flags import flags, option_flags
 from delayed_fusion_export import Recipe
@@ -40,6 +37,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Compare systems on speech with references. A run that was stopped resumes."""
+    options = options.over(Options(share_cache=False))  # No system may gain from the one before.
     systems = {name: parse_system(name).over(options) for name in system or ["greedy", "default"]}
     utterances = read_dataset(manifest)
     with open_bench(url, repository, recipe) as bench:
@@ -69,30 +67,14 @@ def _show(report: Report, examples: int) -> None:
         f"{report.utterances} utterances, {report.words} words,"
         f" {report.audio_seconds / 60:.1f} min. Normalised by: {report.normalizer}."
     )
-    table = Table("system", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in (
-        "WER",
-        "sub/del/ins",
-        "change (95%)",
-        "fixed/broke",
-        "RTF",
-        "LLM calls",
-        "tokens",
-    ):
-        table.add_column(heading, justify="right")
-    baseline = report.systems[0]
+    baseline, rows = report.systems[0], []
     for s in report.systems:
         change = "{:+.2f} ({:+.2f} to {:+.2f})".format(s.wer - baseline.wer, *s.interval)
-        table.add_row(
-            s.name,
-            f"{s.wer:.2f}",
-            f"{s.substitutions}/{s.deletions}/{s.insertions}",
-            *(("", "") if s is baseline else (change, f"{len(s.fixed)}/{len(s.broke)}")),
-            f"{s.rtf:.4f}",
-            str(s.llm_calls),
-            str(s.llm_tokens),
-        )
-    Console(markup=False, width=200).print(table)
+        errors = f"{s.wer:.2f}", f"{s.substitutions}/{s.deletions}/{s.insertions}"
+        against = ("", "") if s is baseline else (change, f"{len(s.fixed)}/{len(s.broke)}")
+        rows.append([s.name, *errors, *against, f"{s.rtf:.4f}", s.llm_calls, s.llm_tokens])
+    accuracy = ["WER", "sub/del/ins", "change (95%)", "fixed/broke"]
+    print_table(["system", *accuracy, "RTF", "LLM calls", "tokens"], rows)
     for s in report.systems[1:]:
         for verb, changes in (("fixed", s.fixed), ("broke", s.broke)):
             for found in changes[:examples]:

@@ -29,9 +29,9 @@ def flags(
     }
     parameters = []
     for key, field in fields.items():
-        flag = typer.Option(
-            f"--{key.replace('_', '-')}", help=field.description, rich_help_panel=panel
-        )
+        word = key.replace("_", "-")
+        names = f"--{word}/--no-{word}" if field.annotation is bool else f"--{word}"
+        flag = typer.Option(names, help=field.description, rich_help_panel=panel)
         parameters.append(_keyword(key, field.annotation, flag))
 
     def decorate(command: Command[Result]) -> Command[Result]:

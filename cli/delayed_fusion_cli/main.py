@@ -10,6 +10,7 @@ from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion_cli.console import complain
 from delayed_fusion_cli.evaluate import evaluate
 from delayed_fusion_cli.export import export
+from delayed_fusion_cli.perf import perf
 from delayed_fusion_cli.serve import serve
 from delayed_fusion_cli.train_nlm import train_nlm
 from delayed_fusion_cli.transcribe import transcribe
@@ -21,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (transcribe, export, serve, evaluate, tune, train_nlm):
+for command in (transcribe, export, serve, evaluate, tune, perf, train_nlm):
     app.command()(command)
 
 

@@ -37,7 +37,7 @@ def tune(
         raise RequestError(f"{output} exists, or its folder does not: choose another --output")
     utterances = read_dataset(manifest)
     references = [utterance.reference for utterance in utterances]
-    with open_bench(None, repository, recipe, cold=False) as bench:
+    with open_bench(None, repository, recipe) as bench:
         assert isinstance(bench.engine, Recognizer)
 
         @cache

@@ -43,7 +43,8 @@ class Vocabulary:
     def normalize(self, text: str) -> str:
         """`text` as this model would write it. Letters that it cannot write stay as they are."""
         text = unicodedata.normalize("NFC", text.translate(_APOSTROPHES))
-        return " ".join("".join(map(self._nearest, text)).split())
+        nearest = {ord(char): self._nearest(char) for char in set(text)}
+        return " ".join(text.translate(nearest).split())
 
     def _nearest(self, char: str) -> str:
         bare = "".join(

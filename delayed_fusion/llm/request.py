@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class ScoreRequest:
-    """Asks for log P(continuation | context), for each continuation. The context is not empty."""
+    """Asks for log P(continuation | context), for each continuation. The context is not empty.
+
+    Only requests with the same `owner` share what is cached.
+    """
 
     context: Sequence[int]
     continuations: Sequence[Sequence[int]]
+    owner: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,9 +31,6 @@ class Scorer:
         self.tree = TokenTree(runtime.slots)
         self.passes = 0
 
-    def clear(self) -> None:
-        self.tree = TokenTree(self.runtime.slots)
-
     def check(self, request: ScoreRequest) -> None:
         spec = self.runtime.spec
         if not request.context:
@@ -60,7 +57,7 @@ class Scorer:
                     if not batch.has_room(length):
                         batch.run()
                         batch, context = _Batch(self), []
-                    context = context or batch.walk([], request.context)
+                    context = context or batch.walk([], request.context, request.owner)
                     tokens[index] += batch.add(context, continuation, log_probs[index])
             batch.run()
         finally:
@@ -84,8 +81,8 @@ class _Batch:
         runtime = self._scorer.runtime
         return len(self._new) < runtime.pass_tokens and len(self.nodes) + tokens <= runtime.slots
 
-    def walk(self, path: list[Node], tokens: Sequence[int]) -> list[Node]:
-        longer = self._scorer.tree.extend(path, tokens)
+    def walk(self, path: list[Node], tokens: Sequence[int], owner: int = 0) -> list[Node]:
+        longer = self._scorer.tree.extend(path, tokens, owner)
         self.nodes.update(dict.fromkeys(longer[len(path) :]))
         return longer
 

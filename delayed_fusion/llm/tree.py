@@ -14,11 +14,12 @@ from delayed_fusion.arrays import Ints
 class Node:
     """A token after a prefix.
 
-    `log_prob` is None until its parent has scored it. `computed` says that its slot holds its
+    `key` finds it among its siblings. `log_prob` is None until its parent has scored it. `computed` says that its slot holds its
     keys, values and hidden state, which only a node with children needs.
     """
 
     parent: "Node | None"
+    key: int
     token: int
     position: int
     slot: int
@@ -56,8 +57,10 @@ class TokenTree:
     def __len__(self) -> int:
         return len(self._by_age)
 
-    def extend(self, path: list[Node], tokens: Iterable[int]) -> list[Node]:
+    def extend(self, path: list[Node], tokens: Iterable[int], owner: int = 0) -> list[Node]:
         """The path that follows `path` by `tokens`, adding the nodes that it lacks.
+
+        An empty `path` starts among the roots of `owner`.
 
         Nothing is evicted that is newer than the last `touch`, as long as it all fits.
         """
@@ -65,9 +68,10 @@ class TokenTree:
         path = path.copy()
         for token in tokens:
             siblings = node.children if node else self._roots
-            child = siblings.get(token)
+            key = token if node else owner << 32 | token
+            child = siblings.get(key)
             if child is None:
-                child = siblings[token] = Node(node, token, len(path), self._free_slot())
+                child = siblings[key] = Node(node, key, token, len(path), self._free_slot())
                 self._by_age[child] = None
             else:
                 self._by_age.move_to_end(child)
@@ -83,7 +87,7 @@ class TokenTree:
         if len(self) < self.capacity:
             return len(self)
         oldest, _ = self._by_age.popitem(last=False)
-        del (oldest.parent.children if oldest.parent else self._roots)[oldest.token]
+        del (oldest.parent.children if oldest.parent else self._roots)[oldest.key]
         self.evictions += 1
         return oldest.slot
 

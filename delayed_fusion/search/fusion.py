@@ -1,6 +1,7 @@
 """The language half of the search: re-tokenizes hypotheses, and turns LLM scores into biases."""
 
 import math
+import secrets
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
@@ -38,6 +39,7 @@ class LanguageScore:
         self.word_bias = self.letter_bias = 0.0
         self.stats = Stats()
         self._prompt = " ".join(options.context.split()) or PROMPT
+        self._owner = 0 if options.share_cache else 1 + secrets.randbits(62)
         self._history: list[str] = []
         self._tokens: dict[str, list[int]] = {}
         if self._tokenizer and len(self._encode("")) > (limit := self._tokenizer.max_tokens // 2):
@@ -71,7 +73,7 @@ class LanguageScore:
         rows = [self._encode(text) for text in texts]
         # A new word can change how the context's end is split, so only what is shared is given.
         given = shared_prefix([self._encode(""), *rows])
-        scores = yield ScoreRequest(rows[0][:given], [row[given:] for row in rows])
+        scores = yield ScoreRequest(rows[0][:given], [row[given:] for row in rows], self._owner)
         if not math.isfinite(sum(scores.log_probs)):
             raise ModelError("the LLM returned a score that is not finite")
         self.stats += Stats(llm_calls=1, llm_tokens=scores.tokens, llm_seconds=scores.seconds)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
+from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC
 
 from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.errors import ModelError
-from delayed_fusion.hub import load_weights, loading
+from delayed_fusion.hub import load_labels, load_weights, loading
 from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion_export.families import FAMILIES
 from delayed_fusion_export.quantize import quantize
@@ -32,14 +32,13 @@ def export_encoder(source: str, precision: str, graph: Path) -> AcousticSpec:
             raise ValueError(f"its type is {kind!r}; supported: {', '.join(FAMILIES)}")
         model = load_weights(AutoModelForCTC, source, torch.float32)
         extractor = AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        _, labels, blank = load_labels(source)
         if extractor.sampling_rate != SAMPLE_RATE:
             raise ValueError(f"it takes {extractor.sampling_rate} Hz audio, not {SAMPLE_RATE} Hz")
         family = FAMILIES[kind](model, extractor)
-    labels = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
     spec = AcousticSpec(
-        labels=[label or "" for label in labels],
-        blank=model.config.pad_token_id,
+        labels=labels,
+        blank=blank,
         frame_samples=family.frame_samples,
         features=family.features,
         pad_rows=1 if precision == "int8" else family.pad_rows,

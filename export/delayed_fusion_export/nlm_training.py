@@ -6,11 +6,10 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoTokenizer
 
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.errors import DatasetError
-from delayed_fusion.hub import loading
+from delayed_fusion.hub import load_labels, loading
 from delayed_fusion.search.nlm import Lstm
 
 _EMBEDDING, _SIZE, _SPAN, _BATCH = 128, 256, 64, 32
@@ -37,7 +36,8 @@ class Network(nn.Module):
 
 
 def train(lines: Sequence[str], asr: str, epochs: int, output: Path) -> None:
-    vocabulary, stream = _as_labels(lines, asr)
+    vocabulary, rows = as_labels(lines, asr)
+    stream = torch.tensor([label for row in rows for label in row])
     if len(stream) <= 2 * _SPAN:
         raise DatasetError(f"the text has only {len(stream)} labels that {asr} can spell")
     torch.manual_seed(0)
@@ -64,23 +64,17 @@ def train(lines: Sequence[str], asr: str, epochs: int, output: Path) -> None:
     network.as_lstm().save(output, vocabulary)
 
 
-def _as_labels(lines: Sequence[str], asr: str) -> tuple[Vocabulary, Tensor]:
-    """The text as the CTC model would write it: in its case, and without what it cannot spell."""
+def as_labels(lines: Sequence[str], asr: str) -> tuple[Vocabulary, list[list[int]]]:
+    """The lines as the CTC model would write them: in its case, without what it cannot spell."""
     with loading("CTC model", asr):
-        config = AutoConfig.from_pretrained(asr, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(asr, trust_remote_code=False)
-    labels = [
-        label or "" for label in tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
-    ]
-    vocabulary = Vocabulary(labels, config.pad_token_id)
-    letters = set("".join(vocabulary.spelling))
-    capitals = not letters <= set("".join(labels))
-    stream = []
+        tokenizer, labels, blank = load_labels(asr)
+    vocabulary = Vocabulary(labels, blank)
+    capitals = not vocabulary.letters <= set("".join(labels))
+    separator = getattr(tokenizer, "word_delimiter_token_id", None)
+    rows = []
     for line in lines:
-        line = line.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-        spelled = (next((c for c in (char, char.lower()) if c in letters), " ") for char in line)
+        spelled = (c if c in vocabulary.letters else " " for c in vocabulary.normalize(line))
         text = " ".join("".join(spelled).split())
-        stream += tokenizer.encode(text.upper() if capitals else text, add_special_tokens=False)
-        if separator := getattr(tokenizer, "word_delimiter_token_id", None):
-            stream.append(separator)
-    return vocabulary, torch.tensor(stream)
+        rows.append(tokenizer.encode(text.upper() if capitals else text, add_special_tokens=False))
+        rows[-1] += [separator] if separator else []
+    return vocabulary, rows

@@ -63,11 +63,10 @@ class BeamSearchModel:
 
 
 def _call_llm(requests: Sequence[ScoreRequest]) -> list[Scores]:
-    tokens, lengths = pack_requests(requests)
     names = ["LOG_PROBS", "COST"]
     response = triton.InferenceRequest(
         model_name="llm",
-        inputs=[triton.Tensor("TOKENS", tokens), triton.Tensor("LENGTHS", lengths)],
+        inputs=[triton.Tensor(*item) for item in pack_requests(requests).items()],
         requested_output_names=names,
         preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU),
     ).exec()

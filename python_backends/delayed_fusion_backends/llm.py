@@ -7,7 +7,7 @@ from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion_backends.messages import pack_scores, unpack_requests
-from delayed_fusion_backends.tensors import Request, Response, array, refuse, repository_of, respond
+from delayed_fusion_backends.tensors import Request, Response, array, has, refuse, repository_of, respond
 
 
 class LlmModel:
@@ -20,7 +20,8 @@ class LlmModel:
         accepted: dict[int, list[ScoreRequest]] = {}
         for index, request in enumerate(requests):
             try:
-                rows = unpack_requests(array(request, "TOKENS"), array(request, "LENGTHS"))
+                owners = array(request, "OWNER") if has(request, "OWNER") else None
+                rows = unpack_requests(array(request, "TOKENS"), array(request, "LENGTHS"), owners)
                 for row in rows:
                     self._score.check(row)
                 accepted[index] = rows

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from delayed_fusion.acoustic.frontend import Window
+from delayed_fusion.arrays import Ints
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
@@ -28,22 +29,23 @@ class WindowMessage(BaseModel):
     refusal: str = ""
 
 
-def pack_requests(requests: Sequence[ScoreRequest]) -> tuple[Int32s, Int32s]:
-    """TOKENS and LENGTHS, as model_repository/llm/config.pbtxt describes them."""
+def pack_requests(requests: Sequence[ScoreRequest]) -> dict[str, Int32s | Ints]:
+    """The inputs, as model_repository/llm/config.pbtxt describes them."""
     parts = [[request.context, *request.continuations] for request in requests]
     tokens = _rectangle([list(chain(*row)) for row in parts], 0)
     lengths = _rectangle([list(map(len, row)) for row in parts], -1)
-    return tokens.astype(np.int32), lengths.astype(np.int32)
+    owners = np.array([[request.owner] for request in requests], np.int64)
+    return {"TOKENS": tokens.astype(np.int32), "LENGTHS": lengths.astype(np.int32), "OWNER": owners}
 
 
-def unpack_requests(tokens: Int32s, lengths: Int32s) -> list[ScoreRequest]:
+def unpack_requests(tokens: Int32s, lengths: Int32s, owners: Ints | None) -> list[ScoreRequest]:
     requests = []
-    for ids, sizes in zip(tokens.tolist(), lengths.tolist(), strict=True):
+    for row, (ids, sizes) in enumerate(zip(tokens.tolist(), lengths.tolist(), strict=True)):
         bounds = [0, *accumulate(size for size in sizes if size >= 0)]
         if len(bounds) < 3 or bounds[-1] > len(ids):
             raise RequestError("LENGTHS must give a context and continuations that fit in TOKENS")
         context, *continuations = (ids[start:end] for start, end in pairwise(bounds))
-        requests.append(ScoreRequest(context, continuations))
+        requests.append(ScoreRequest(context, continuations, 0 if owners is None else owners.item(row)))
     return requests
 
 

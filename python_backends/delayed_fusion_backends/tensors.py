@@ -23,14 +23,17 @@ def array(request: Request, name: str) -> NDArray[Any]:
     return np.array(triton.get_input_tensor_by_name(request, name).as_numpy())
 
 
+def has(request: Request, name: str) -> bool:
+    return triton.get_input_tensor_by_name(request, name) is not None
+
+
 def shape(request: Request, name: str) -> list[int]:
     return list(triton.get_input_tensor_by_name(request, name).shape())
 
 
 def scalar(request: Request, name: str) -> Any:
     """An input with one element, or None if it is optional and absent."""
-    tensor = triton.get_input_tensor_by_name(request, name)
-    return None if tensor is None else tensor.as_numpy().item()
+    return array(request, name).item() if has(request, name) else None
 
 
 def respond(**outputs: NDArray[Any] | str) -> Response:

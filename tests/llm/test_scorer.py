@@ -121,3 +121,10 @@ def test_half_precision_stays_close(device, dtype):
     for found, continuation in zip(scores.log_probs, request.continuations, strict=True):
         expected = uncached(models("llama")[0], request.context, continuation)
         assert found == pytest.approx(expected, abs=0.05 * len(continuation))
+
+
+def test_only_requests_of_one_owner_share_the_cache():
+    scorer = Scorer(runtime("llama", 15))
+    answers = [scorer([ScoreRequest([1], [[3, 4, 5]], owner)])[0] for owner in (0, 7, 7, 8, 9, 0)]
+    assert [answer.tokens for answer in answers] == [3, 3, 0, 3, 3, 3]
+    assert len({round(answer.log_probs[0], 4) for answer in answers}) == 1
