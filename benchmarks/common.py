@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from delayed_fusion import Options, Transcript
-from delayed_fusion.evaluation.datasets import Utterance, read_dataset
-from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
+from delayed_fusion.evaluation.datasets import Utterance, read_dataset
+from delayed_fusion.evaluation.scoring import Errors
+from delayed_fusion.options import IN_FLIGHT
 from delayed_fusion.repository import Manifest
 from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_export import Recipe
@@ -36,7 +37,7 @@ def wer(references: Sequence[str], texts: Sequence[str]) -> float:
 
 
 def transcribe(
-    engine: Any, audios: Iterable[Any], options: Options, in_flight: int = 8
+    engine: Any, audios: Iterable[Any], options: Options, in_flight: int = IN_FLIGHT
 ) -> tuple[list[Transcript], float]:
     """The transcripts, and the wall time that they took."""
     started = time.perf_counter()
@@ -48,5 +49,13 @@ def transcribe(
 
 
 def row(*cells: object) -> None:
+    print(_line(cells), flush=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join([_line(headings), "|" + "---|" * len(headings), *map(_line, rows)])
+
+
+def _line(cells: Iterable[object]) -> str:
     texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
+    return f"| {' | '.join(texts)} |"

@@ -29,6 +29,10 @@ class UnavailableError(ServerError):
     """The server cannot be reached, or the connection was lost."""
 
 
+class BusyError(ServerError):
+    """The server takes no new stream now, because it is full or draining."""
+
+
 class DeadlineError(ServerError):
     """The server did not answer a chunk in time."""
 

@@ -23,10 +23,12 @@ def loading(what: str, source: str | Path) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def load_weights(auto_class: Any, source: str | Path, dtype: torch.dtype) -> PreTrainedModel:
+def load_weights(
+    auto_class: Any, source: str | Path, dtype: torch.dtype, **placement: object
+) -> PreTrainedModel:
     """Load with no remote code. transformers would fill missing weights with random ones."""
     loaded: tuple[PreTrainedModel, dict[str, list[str]]] = auto_class.from_pretrained(
-        source, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        source, dtype=dtype, trust_remote_code=False, output_loading_info=True, **placement
     )
     model, report = loaded
     # wav2vec2's mask embedding serves only in training.

@@ -8,17 +8,48 @@ from delayed_fusion.errors import RequestError
 
 SAMPLE_RATE = 16_000
 MAX_CHUNK_SECONDS = 120
+MAX_JSON_BYTES = 2**20
 FILE_CHUNK_SECONDS = 10.0
+IN_FLIGHT = 16  # Files at a time. Those in flight share their LLM calls.
 # A client cuts its chunks by these, so an export cannot change their defaults.
 PER_STREAM = ("stream", "latency", "sample_rate")
 
 Fusion = Literal["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
 
 
-class Options(BaseModel):
-    """How to decode one stream. A field that is left out takes the model's tuned default."""
+class Checked(BaseModel):
+    """Settings from a user. A bad one is refused in one line that names it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise self._refusal(error) from None
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        if len(text) > MAX_JSON_BYTES:
+            raise RequestError(f"the options are longer than the limit of {MAX_JSON_BYTES} bytes")
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise cls._refusal(error) from None
+
+    @classmethod
+    def _refusal(cls, error: ValidationError) -> RequestError:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            return RequestError(f"options must be a JSON object: {problem['msg']}")
+        name = problem["loc"][0]
+        if problem["type"] == "extra_forbidden":
+            return RequestError(f"unknown option {name!r}; known: {', '.join(cls.model_fields)}")
+        return RequestError(f"option {name!r}: {problem['msg']}")
+
+
+class Options(Checked):
+    """How to decode one stream. A field that is left out takes the model's tuned default."""
 
     fusion: Fusion = Field("adaptive", description="When the LLM is called.")
     beam: int = Field(16, ge=1, le=256, description="Hypotheses kept. 1 is greedy decoding.")
@@ -28,6 +59,9 @@ class Options(BaseModel):
     lm_weight: float = Field(0.15, ge=0, le=10, description="Weight of the LLM's log-probability.")
     word_bonus: float = Field(
         0.0, ge=-20, le=20, description="Nats added for each word when the LLM is on."
+    )
+    letter_bonus: float = Field(
+        0.0, ge=-5, le=5, description="Nats added for each letter when the LLM is on."
     )
     nlm_weight: float = Field(
         0.0, ge=0, le=10, description="Weight of the small in-domain LM, if the export has one."
@@ -47,7 +81,8 @@ class Options(BaseModel):
     )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
     share_cache: bool = Field(
-        True, description="Let streams with the same text share the LLM's cache. Off for benchmarks."
+        True,
+        description="Let streams with the same text share the LLM's cache. Off for benchmarks.",
     )
     stream: bool = Field(False, description="Decode live: partial text, and early final words.")
     latency: float = Field(
@@ -56,19 +91,6 @@ class Options(BaseModel):
     sample_rate: int = Field(
         SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
     )
-
-    def __init__(self, /, **values: Any) -> None:
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            raise _refusal(error) from None
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise _refusal(error) from None
 
     def to_json(self) -> str:
         """Only the fields that were given, so that the rest keep the receiver's defaults."""
@@ -91,13 +113,3 @@ class Options(BaseModel):
     def lookahead_seconds(self) -> float:
         """Audio that the encoder must have heard past a frame before the search takes it."""
         return self.latency * 0.425 if self.stream else 2.0
-
-
-def _refusal(error: ValidationError) -> RequestError:
-    problem = error.errors()[0]
-    if not problem["loc"]:
-        return RequestError(f"options must be a JSON object: {problem['msg']}")
-    name = problem["loc"][0]
-    if problem["type"] == "extra_forbidden":
-        return RequestError(f"unknown option {name!r}; known: {', '.join(Options.model_fields)}")
-    return RequestError(f"option {name!r}: {problem['msg']}")

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.deployment import Deployment
 from delayed_fusion.errors import ModelError, RequestError, first_line
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.options import Options
@@ -15,6 +16,7 @@ from delayed_fusion.search.nlm import Lstm
 FORMAT_VERSION = 1
 MANIFEST = "delayed-fusion.json"
 ENCODER = Path("encoder/1/model.onnx")  # A folder, as Triton wants for a graph of several files.
+ENGINE = Path("encoder/1/model.plan")
 LLM = Path("llm/1/model")
 NLM = Path("beam_search/1/nlm.npz")
 GRAPH = "model.onnx"
@@ -33,6 +35,7 @@ class Manifest(BaseModel):
     device: Literal["cpu", "cuda"]
     precision: str
     cache_megabytes: float
+    deployment: Deployment
     defaults: Options
     llm_spec: LlmSpec | None
     acoustic: AcousticSpec
@@ -49,12 +52,20 @@ class Manifest(BaseModel):
             return cls.model_validate(fields)
         except (FileNotFoundError, NotADirectoryError):
             raise ModelError(f"{repository} is not an export: it has no {MANIFEST}") from None
-        except (OSError, KeyError, TypeError, ValueError) as error:
+        except (OSError, KeyError, RequestError, TypeError, ValueError) as error:
             raise ModelError(f"cannot read {repository / MANIFEST}: {first_line(error)}") from error
+
+    @property
+    def encoder_device(self) -> str:
+        return f"cuda:{self.deployment.encoder_gpu}" if self.device == "cuda" else "cpu"
 
     def resolve(self, options: Options) -> Options:
         """A request's options over this repository's defaults."""
-        options = options.over(self.defaults)
+        defaults = self.defaults
+        if (count := options.over(defaults).nbest) > 1:  # A search for one answer leaves few others.
+            wider = Options(beam=max(defaults.beam, 2 * count), margin=max(defaults.margin, 8))
+            defaults = wider.over(defaults)
+        options = options.over(defaults)
         if options.uses_llm and self.llm_spec is None:
             raise RequestError(f"fusion {options.fusion!r} needs an LLM, and this export has none")
         if options.nlm_weight and self.nlm is None:

@@ -24,7 +24,7 @@ class StreamDecoder:
         tokenizer: Tokenizer | None,
         nlm: Lstm | None = None,
     ) -> None:
-        self._options = options
+        self.options = options
         self._spec = spec
         self._joiner = Joiner(spec)
         self._search = BeamSearch(spec.vocabulary, options, tokenizer, spec.frame_seconds, nlm)
@@ -51,7 +51,7 @@ class StreamDecoder:
         return Update(text, self._partial, final.words, final.alternatives, stats)
 
     def _decode(self, window: Window, log_probs: Floats) -> Scoring[None]:
-        options, search = self._options, self._search
+        options, search = self.options, self._search
         self._encoded_samples += window.end - window.start
         joined = self._joiner.join(window, log_probs)
         yield from search.advance(joined.log_probs, joined.first_frame)

@@ -1,4 +1,4 @@
-"""An update as the three string outputs of the `transcribe` ensemble."""
+"""What the server, its launcher and the client agree on, such as an update's three outputs."""
 
 import json
 from collections.abc import Mapping
@@ -9,6 +9,11 @@ from delayed_fusion.results import Update
 
 MODEL = "transcribe"
 OUTPUTS = ("TEXT", "PARTIAL", "RESULT")
+SECRET_KEY = "api-key"
+SECRET_HEADER = f"triton-grpc-protocol-{SECRET_KEY}"
+METRIC_PREFIX = "delayed_fusion_"
+# While the file that this variable names exists, new streams are refused.
+DRAIN_FILE_VARIABLE = "DELAYED_FUSION_DRAIN_FILE"
 
 _UPDATE = TypeAdapter(Update)
 

@@ -1,6 +1,7 @@
 """The bundled speech, and small stand-ins for real models."""
 
 import json
+import os
 import subprocess
 import sys
 import zlib
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import jiwer
 import numpy as np
+import pytest
 
 from delayed_fusion.audio import read_audio
 from delayed_fusion.llm.request import Scores
@@ -25,6 +27,11 @@ COMMAND = [sys.executable, "-m", "delayed_fusion_cli"]
 def errors(reference, text):
     counts = jiwer.process_words(reference, text)
     return counts.substitutions + counts.deletions + counts.insertions
+
+
+def needs(found, name):
+    """Skip a test for want of a program, but not under .ci/run, which installs them all."""
+    return pytest.mark.skipif(not found and not os.environ.get("CI"), reason=f"needs {name}")
 
 
 def silence(seconds):

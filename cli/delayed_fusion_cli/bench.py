@@ -21,7 +21,7 @@ from delayed_fusion_export.store import cache_root, identity
 
 if TYPE_CHECKING:
     from delayed_fusion import Recognizer
-    from delayed_fusion_client import Client
+    from delayed_fusion_client import Client, Connection
 
 Dataset = Annotated[
     Path,
@@ -48,6 +48,7 @@ class Bench:
 
             assert isinstance(engine, Recognizer)
             self._local, self._identity = engine, identity(str(engine.repository))
+            engine.overlaps = False  # So that times add up, with and without the cache.
             folder = cache_root() / "encoded" / _digest(identity(str(engine.repository / ENCODER)))
             engine.encoder = self._encoder = CachedEncoder(engine.encoder, folder)
 
@@ -67,9 +68,11 @@ class Bench:
 
 
 @contextmanager
-def open_bench(url: str | None, repository: Path | None, recipe: Recipe) -> Iterator[Bench]:
-    with open_engine(url, repository, recipe) as engine:
-        yield (bench := Bench(engine, url))
+def open_bench(
+    server: "Connection | None", repository: Path | None, recipe: Recipe
+) -> Iterator[Bench]:
+    with open_engine(server, repository, recipe) as engine:
+        yield (bench := Bench(engine, server.url if server else None))
     for journal in bench.journals:
         journal.unlink(missing_ok=True)
 

@@ -1,35 +1,61 @@
 """The choice between a server and this process, which several subcommands offer."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic import Field
 
 from delayed_fusion.errors import RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.options import Checked, Options
 from delayed_fusion_export import Recipe, cached_export
 
 if TYPE_CHECKING:
     from delayed_fusion import Recognizer
-    from delayed_fusion_client import Client
+    from delayed_fusion_client import Client, Connection
 
-Url = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this server.")]
+SECRET_VARIABLE = "DELAYED_FUSION_SECRET"
+SECRET_HELP = f"A file with the shared secret. Or set {SECRET_VARIABLE}."
 Repository = Annotated[Path | None, typer.Option(help="Use this export, in this process.")]
+
+
+class Remote(Checked):
+    url: str | None = Field(None, description="Use the server at this HOST:PORT.")
+    tls: bool = Field(False, description="Connect with TLS.")
+    ca_cert: Path | None = Field(None, description="Connect with TLS, and trust this PEM file.")
+    secret_file: Path | None = Field(None, description=SECRET_HELP)
+
+    def connection(self) -> "Connection | None":
+        if not self.url:
+            for name in sorted(self.model_fields_set):
+                raise RequestError(f"--{name.replace('_', '-')} needs a server's --url")
+            return None
+        from delayed_fusion_client import Connection
+
+        return Connection(self.url, self.tls, self.ca_cert, read_secret(self.secret_file))
+
+
+def read_secret(file: Path | None) -> str | None:
+    """Never from a flag, which other users could see."""
+    if file:
+        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+    return os.environ[SECRET_VARIABLE].strip() if SECRET_VARIABLE in os.environ else None
 
 
 @contextmanager
 def open_engine(
-    url: str | None, repository: Path | None, recipe: Recipe, uses_llm: bool = True
+    server: "Connection | None", repository: Path | None, recipe: Recipe, uses_llm: bool = True
 ) -> "Iterator[Client | Recognizer]":
-    if url:
+    if server:
         refuse_models(recipe, "--url")
         if repository:
             raise RequestError("give --url or --repository, not both")
         from delayed_fusion_client import Client
 
-        with Client(url) as client:
+        with Client(server) as client:
             yield client
     else:
         from delayed_fusion import Recognizer

@@ -12,8 +12,8 @@ from delayed_fusion.evaluation.report import Report, compare
 from delayed_fusion.options import Fusion, Options
 from delayed_fusion_cli.bench import Dataset, NormalizerFlag, open_bench
 from delayed_fusion_cli.console import print_table, printable
-from delayed_fusion_cli.engines import Repository, Url
-from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_cli.engines import Remote, Repository
+from delayed_fusion_cli.flags import flags, model_flags, option_flags
 from delayed_fusion_export import Recipe
 
 _SYSTEM_HELP = (
@@ -23,16 +23,17 @@ _SYSTEM_HELP = (
 
 
 @option_flags("options", "Decoding, for every system", omit=("sample_rate",))
-@flags("recipe", Recipe, "Models")
+@model_flags
+@flags("remote", Remote, "Server")
 def evaluate(
     manifest: Dataset,
     system: Annotated[list[str] | None, typer.Option(help=_SYSTEM_HELP)] = None,
-    url: Url = None,
     repository: Repository = None,
     normalizer: NormalizerFlag = "english",
     format_: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
     examples: Annotated[int, typer.Option(min=0, help="Fixed and broken utterances to show.")] = 3,
     *,
+    remote: Remote,
     recipe: Recipe,
     options: Options,
 ) -> None:
@@ -40,7 +41,7 @@ def evaluate(
     options = options.over(Options(share_cache=False))  # No system may gain from the one before.
     systems = {name: parse_system(name).over(options) for name in system or ["greedy", "default"]}
     utterances = read_dataset(manifest)
-    with open_bench(url, repository, recipe) as bench:
+    with open_bench(remote.connection(), repository, recipe) as bench:
         runs = {name: bench.decode(name, utterances, chosen) for name, chosen in systems.items()}
         report = compare(utterances, runs, normalizer)
     if format_ == "json":

@@ -12,7 +12,7 @@ from delayed_fusion_export import Recipe
 
 
 @option_flags("defaults", "Default decoding", omit=PER_STREAM)
-@flags("recipe", Recipe, "Models")
+@flags("recipe", Recipe, "Models and deployment")
 def export(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     *,

@@ -9,9 +9,11 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel
 
+from delayed_fusion.deployment import Deployment
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Options
 from delayed_fusion.settings import read_settings
+from delayed_fusion_export import Recipe
 
 Result = TypeVar("Result")
 Command = Callable[..., Result]
@@ -67,6 +69,11 @@ def option_flags(
         return flags(name, Options, panel, omit)(_disguise(wrapper, command, parameters))
 
     return decorate
+
+
+def model_flags(command: Command[Result]) -> Command[Result]:
+    """The flags of a `recipe`, but for those that matter only to a server."""
+    return flags("recipe", Recipe, "Models", omit=tuple(Deployment.model_fields))(command)
 
 
 def _keyword(name: str, kind: Any, flag: object) -> inspect.Parameter:

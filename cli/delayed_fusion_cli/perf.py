@@ -15,8 +15,8 @@ import typer
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Options
 from delayed_fusion_cli.console import print_table
-from delayed_fusion_cli.engines import refuse_models
-from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_cli.engines import Remote, refuse_models
+from delayed_fusion_cli.flags import flags, model_flags, option_flags
 from delayed_fusion_export import Recipe, cached_export
 
 if TYPE_CHECKING:
@@ -27,12 +27,10 @@ _LATENCY_HELP = "Also find how many real-time streams get 95% of their answers w
 
 
 @option_flags("options", "Decoding", omit=("sample_rate",))
-@flags("recipe", Recipe, "Models")
+@model_flags
+@flags("remote", Remote, "Server")
 def perf(
     audio: Annotated[list[Path], typer.Argument(help="Speech like your users'.")],
-    url: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Without it, a server is started.")
-    ] = None,
     concurrency: Annotated[str, typer.Option(help="Numbers of streams at once.")] = "1,2,4,8,16,32",
     seconds: Annotated[float, typer.Option(min=1, help="Length of each measurement.")] = 30,
     max_latency_ms: Annotated[float | None, typer.Option(min=1, help=_LATENCY_HELP)] = None,
@@ -42,11 +40,13 @@ def perf(
     ] = None,
     format_: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
     *,
+    remote: Remote,
     recipe: Recipe,
     options: Options,
 ) -> None:
-    """Measure a server's throughput and latency with perf_analyzer."""
+    """Measure a server with perf_analyzer. Without --url, it starts one."""
     from delayed_fusion_cli.triton.perf_analyzer import PerfAnalyzer, write_input
+    from delayed_fusion_client import Connection
 
     levels = [int(part) if part.strip().isdecimal() else 0 for part in concurrency.split(",")]
     if not 1 <= min(levels) <= max(levels) <= _MAX_STREAMS:
@@ -59,16 +59,16 @@ def perf(
     draw = _plotter(plot) if plot else None
     with ExitStack() as stack:
         analyzer = PerfAnalyzer(Path(stack.enter_context(TemporaryDirectory())), audio, options)
-        if url:
+        if server := remote.connection():
             refuse_models(recipe, "--url")
         else:
             from delayed_fusion_cli.triton.server import Server
 
-            url = stack.enter_context(Server(cached_export(recipe))).url
+            server = Connection(stack.enter_context(Server(cached_export(recipe))).url)
 
         def measure(streams: int, paced: bool = False) -> "Measurement":
             print(f"Measuring {streams} {'paced ' * paced}at once", file=sys.stderr)
-            return analyzer.measure(url, streams, seconds, paced)
+            return analyzer.measure(server, streams, seconds, paced)
 
         def holds(streams: int) -> bool:
             found = measure(streams, paced=True)
@@ -106,7 +106,13 @@ def _show(rows: "list[Measurement]") -> None:
     print_table(
         ["streams", "model", "busy", "ms a batch", "batch size"],
         [
-            [r.streams, name, f"{m.busy:.0%}", f"{m.milliseconds_a_batch:.1f}", f"{m.batch_size:.1f}"]
+            [
+                r.streams,
+                name,
+                f"{m.busy:.0%}",
+                f"{m.milliseconds_a_batch:.1f}",
+                f"{m.batch_size:.1f}",
+            ]
             for r in rows
             for name, m in r.models.items()
         ],

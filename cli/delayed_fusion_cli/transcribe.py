@@ -16,8 +16,8 @@ from delayed_fusion.results import Transcript, Update
 from delayed_fusion_cli import sources
 from delayed_fusion_cli.captions import show_captions
 from delayed_fusion_cli.console import complain, printable, progress_bar
-from delayed_fusion_cli.engines import Repository, Url, open_engine
-from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_cli.engines import Remote, Repository, open_engine
+from delayed_fusion_cli.flags import flags, model_flags, option_flags
 from delayed_fusion_export import Recipe
 
 if TYPE_CHECKING:
@@ -29,16 +29,17 @@ Inputs = list[tuple[str, Iterator[Floats]]]
 
 
 @option_flags("options", "Decoding", omit=("sample_rate",))
-@flags("recipe", Recipe, "Models")
+@model_flags
+@flags("remote", Remote, "Server")
 def transcribe(
     audio: Annotated[list[str], typer.Argument(help="Audio or video files. - reads a pipe.")],
-    url: Url = None,
     repository: Repository = None,
     format_: Annotated[Format, typer.Option("--format", help="json is one line a file.")] = "text",
     realtime: Annotated[
         bool, typer.Option("--realtime", help="Read at the pace of speech.")
     ] = False,
     *,
+    remote: Remote,
     recipe: Recipe,
     options: Options,
 ) -> int:
@@ -56,7 +57,7 @@ def transcribe(
         inputs.append((name, sources.paced(pieces) if realtime else pieces))
     live = options.stream or sources.STDIN in audio
     with (
-        open_engine(url, repository, recipe, options.uses_llm) as engine,
+        open_engine(remote.connection(), repository, recipe, options.uses_llm) as engine,
         sources.stop_at_interrupt(stop) if live else nullcontext(),
     ):
         if options.stream and format_ == "text":

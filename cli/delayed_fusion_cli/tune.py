@@ -15,12 +15,12 @@ from delayed_fusion.options import PER_STREAM, Options
 from delayed_fusion.settings import write_settings
 from delayed_fusion_cli.bench import Dataset, NormalizerFlag, open_bench
 from delayed_fusion_cli.engines import Repository
-from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_cli.flags import model_flags, option_flags
 from delayed_fusion_export import Recipe
 
 
 @option_flags("options", "Decoding, to start from", omit=PER_STREAM)
-@flags("recipe", Recipe, "Models")
+@model_flags
 def tune(
     manifest: Dataset,
     output: Annotated[Path, typer.Option(help="The file for --settings.")] = Path("settings.json"),

@@ -3,32 +3,43 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextlib import aclosing
+from functools import partial
 from typing import Self
 
 from tritonclient.grpc.aio import InferenceServerClient
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import Audio, chunks
-from delayed_fusion.errors import DelayedFusionError, RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion_client.bridge import as_async, as_blocking
+from delayed_fusion_client.connection import Connection
+from delayed_fusion_client.resume import ResumingSequence
 from delayed_fusion_client.sequence import Sequence
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_TIMEOUT = 100.0
+DEFAULT_RESUME_SECONDS = 30.0
 
 AsyncAudio = Audio | AsyncIterable[Floats]
 
 
 class AsyncClient:
-    """`timeout` is the deadline in seconds for the answer to each chunk."""
+    """`timeout` is the deadline in seconds for the answer to each chunk.
 
-    def __init__(self, url: str = DEFAULT_URL, timeout: float = DEFAULT_TIMEOUT) -> None:
-        if "://" in url:
-            raise RequestError(f"give the server as HOST:PORT, not {url!r}")
-        self._url = url
+    A stream that loses its connection tries for `resume_seconds` to go on where it was.
+    """
+
+    def __init__(
+        self,
+        server: str | Connection = DEFAULT_URL,
+        timeout: float = DEFAULT_TIMEOUT,
+        resume_seconds: float = DEFAULT_RESUME_SECONDS,
+    ) -> None:
+        self._connection = Connection(server) if isinstance(server, str) else server
         self._timeout = timeout
+        self._resume_seconds = resume_seconds
         self._triton: InferenceServerClient | None = None
 
     async def __aenter__(self) -> Self:
@@ -58,8 +69,9 @@ class AsyncClient:
         options = options or Options()
         if isinstance(audio, AsyncIterable):
             audio = as_blocking(aiter(audio), asyncio.get_running_loop())
-        self._triton = self._triton or InferenceServerClient(self._url)
-        sequence = Sequence(self._triton, self._url, options, self._timeout)
+        self._triton = self._triton or self._connection.open()
+        start = partial(Sequence, self._triton, self._connection, options, self._timeout)
+        sequence = ResumingSequence(start, options.sample_rate, self._resume_seconds)
         try:
             async for chunk, last in as_async(chunks(audio, options)):
                 yield await sequence.send(chunk, last)
@@ -70,7 +82,7 @@ class AsyncClient:
         self,
         audios: Iterable[AsyncAudio],
         options: Options | None = None,
-        in_flight: int = 8,
+        in_flight: int = IN_FLIGHT,
         on_update: Callable[[int, Update], object] = lambda index, update: None,
     ) -> AsyncGenerator[Transcript | DelayedFusionError, None]:
         """Each input's transcript or error, in order, with `in_flight` of them at a time."""

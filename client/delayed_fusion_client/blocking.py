@@ -7,17 +7,28 @@ from typing import Self
 
 from delayed_fusion.audio import Audio
 from delayed_fusion.errors import DelayedFusionError
-from delayed_fusion.options import Options
+from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.results import Transcript, Update
-from delayed_fusion_client.aio import DEFAULT_TIMEOUT, DEFAULT_URL, AsyncClient
+from delayed_fusion_client.aio import (
+    DEFAULT_RESUME_SECONDS,
+    DEFAULT_TIMEOUT,
+    DEFAULT_URL,
+    AsyncClient,
+)
 from delayed_fusion_client.bridge import as_blocking
+from delayed_fusion_client.connection import Connection
 
 
 class Client:
     """Has the methods of `AsyncClient`, and of `Recognizer`. Threads may share one."""
 
-    def __init__(self, url: str = DEFAULT_URL, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._client = AsyncClient(url, timeout)
+    def __init__(
+        self,
+        server: str | Connection = DEFAULT_URL,
+        timeout: float = DEFAULT_TIMEOUT,
+        resume_seconds: float = DEFAULT_RESUME_SECONDS,
+    ) -> None:
+        self._client = AsyncClient(server, timeout, resume_seconds)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -54,7 +65,7 @@ class Client:
         self,
         audios: Iterable[Audio],
         options: Options | None = None,
-        in_flight: int = 8,
+        in_flight: int = IN_FLIGHT,
         on_update: Callable[[int, Update], object] = lambda index, update: None,
     ) -> Iterator[Transcript | DelayedFusionError]:
         results = self._client.transcribe_many(audios, options, in_flight, on_update)

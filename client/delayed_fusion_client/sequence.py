@@ -1,6 +1,7 @@
 """One Triton sequence, on a gRPC stream of its own, with one chunk in flight."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import (
+    BusyError,
     DeadlineError,
     DelayedFusionError,
     ModelError,
@@ -24,14 +26,30 @@ from delayed_fusion.errors import (
 from delayed_fusion.options import Options
 from delayed_fusion.results import Update
 from delayed_fusion.wire import MODEL, OUTPUTS, unpack_update
+from delayed_fusion_client.connection import Connection
+
+# How a connection ends when a server, or a replica behind a balancer, goes away.
+_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL, grpc.StatusCode.CANCELLED)
+# Triton's own words, and what they mean to a user.
+_TRITON_ERRORS: dict[str, tuple[type[DelayedFusionError], str]] = {
+    "is not healthy": (UnavailableError, "a model's process on the server has died"),
+    "Server not ready": (UnavailableError, "the server is stopping"),
+    "Server is stopping": (UnavailableError, "the server is stopping"),
+    "must specify the START flag": (RequestError, "this stream was idle past the server's limit"),
+    "protocol is restricted": (RequestError, "the server wants a secret, or another one"),
+}
 
 
 class Sequence:
     def __init__(
-        self, triton: InferenceServerClient, url: str, options: Options, timeout: float
+        self,
+        triton: InferenceServerClient,
+        connection: Connection,
+        options: Options,
+        timeout: float,
     ) -> None:
         self._triton = triton
-        self._url = url
+        self._url, self._headers = connection.url, connection.headers
         self._options = options
         self._timeout = timeout
         # Random, because a START takes over any live sequence with its id, whoever owns it.
@@ -45,7 +63,7 @@ class Sequence:
         inputs = [_input("AUDIO", chunk[None]), _input("OFFSET", np.array([[self._offset]], "i8"))]
         if first := self._responses is None:
             inputs.append(_input("OPTIONS", np.array([[self._options.to_json().encode()]], object)))
-            self._responses = self._triton.stream_infer(self._outgoing())
+            self._responses = self._triton.stream_infer(self._outgoing(), headers=self._headers)
         self._offset += len(chunk)
         self._holds_slot = not last
         flags = {"sequence_id": self._id, "sequence_start": first, "sequence_end": last}
@@ -56,14 +74,16 @@ class Sequence:
         except TimeoutError:
             raise DeadlineError(f"{self._url} gave no answer within {self._timeout:g} s") from None
         except StopAsyncIteration:
+            self._holds_slot = False
             raise UnavailableError(f"the server at {self._url} closed the stream") from None
         except grpc.RpcError as failure:
-            kind = (
-                UnavailableError if failure.code() == grpc.StatusCode.UNAVAILABLE else ServerError
-            )
-            raise kind(f"cannot reach a server at {self._url}: {failure.details()}") from None
+            self._holds_slot = False
+            details = failure.details() or ""
+            kind = UnavailableError if failure.code() in _LOST else ServerError
+            lost = kind(f"cannot reach a server at {self._url}: {details}")
+            raise _known_error(details) or lost from None
         if error:
-            raise _from_message(error.message())
+            raise _known_error(error.message()) or ServerError(" ".join(error.message().split()))
         return unpack_update({name: result.as_numpy(name).item().decode() for name in OUTPUTS})
 
     async def close(self) -> None:
@@ -87,10 +107,12 @@ def _input(name: str, values: NDArray[Any]) -> InferInput:
     return tensor
 
 
-def _from_message(message: str) -> DelayedFusionError:
-    """The error that a model raised, which Triton wraps in words of its own."""
-    for kind in (RequestError, ModelError):
-        _, found, cause = message.partition(f"{kind.__name__}: ")
-        if found:
-            return kind(cause)
-    return ServerError(" ".join(message.split()))
+def _known_error(message: str) -> DelayedFusionError | None:
+    """The error that a model raised, which Triton wraps in words of its own, or one of Triton's."""
+    if found := re.search(r"(Busy|Request)Error: (.*)", message, re.DOTALL):
+        return (BusyError if found[1] == "Busy" else RequestError)(found[2])
+    for words, (kind, meaning) in _TRITON_ERRORS.items():
+        if words in message:
+            return kind(meaning)
+    cause = message.partition("ModelError: ")[2]
+    return ModelError(cause) if cause else None

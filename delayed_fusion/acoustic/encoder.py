@@ -9,6 +9,9 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import ModelError, first_line
 from delayed_fusion.onnx_session import open_session
 
+# Much of the graph runs on one thread, so a second window uses what the first leaves idle.
+WINDOWS_AT_ONCE = 2
+
 
 class Encoder:
     def __init__(self, graph: Path, device: str = "cpu") -> None:

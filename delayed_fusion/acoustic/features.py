@@ -1,7 +1,7 @@
 """Encoder inputs, in NumPy, so that serving needs no torch. One class for each kind."""
 
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -58,6 +58,7 @@ class Waveform(BaseModel):
 
     kind: Literal["waveform"] = "waveform"
     normalize: bool
+    hop_samples: ClassVar[int] = 1
 
     @property
     def width(self) -> int:

@@ -43,20 +43,20 @@ class Frontend:
         self._resampler = Resampler()
         self._chunks = 0
         self._sent = 0  # Samples from the client, at its own rate.
-        self._pieces: list[Floats] = []  # The audio from `_start` to `_received`.
-        self._start = self._received = 0
+        self._pieces: list[Floats] = []  # The audio from `_start` to `received`.
+        self._start = self.received = 0
         self._last_look = 0
         self._overlaps = False  # The next window must join the previous one.
 
     def push(self, chunk: Floats, last: bool, offset: int | None = None) -> tuple[Window, Floats]:
         """The next window and its samples. `offset` is the client's count of earlier samples."""
         self._take(chunk, last, offset)
-        window = Window(index=self._chunks, received=self._received, last=last)
+        window = Window(index=self._chunks, received=self.received, last=last)
         self._chunks += 1
         step = round(self._options.step_seconds * _SECOND) if self._options.stream else _SECOND
-        if not last and self._received - self._last_look < step:
+        if not last and self.received - self._last_look < step:
             return window, _NOTHING
-        self._last_look = self._received
+        self._last_look = self.received
 
         if not self._overlaps and not self._skip_to_speech(last):
             return window, _NOTHING
@@ -94,7 +94,7 @@ class Frontend:
         if last:
             pieces.append(self._resampler.flush())
         self._pieces += filter(len, pieces)
-        self._received += sum(map(len, pieces))
+        self.received += sum(map(len, pieces))
 
     @property
     def _audio(self) -> Floats:

@@ -6,7 +6,11 @@ from functools import cache
 from delayed_fusion.options import Options
 
 # Each weight's first step and its bounds.
-_LLM = {"lm_weight": (0.1, 0.0, 10.0), "word_bonus": (0.8, -20.0, 20.0)}
+_LLM = {
+    "lm_weight": (0.1, 0.0, 10.0),
+    "word_bonus": (0.8, -20.0, 20.0),
+    "letter_bonus": (0.2, -5.0, 5.0),
+}
 _NLM = {"nlm_weight": (0.1, 0.0, 10.0), "nlm_bonus": (0.4, -20.0, 20.0)}
 _HALVINGS = 1
 

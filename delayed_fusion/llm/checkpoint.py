@@ -19,17 +19,23 @@ MAX_TOKENS = 1024
 
 
 def load_model(source: str | Path, device: str = "cpu") -> PreTrainedModel:
-    """fp32 on the CPU, and half precision on CUDA."""
-    dtype = torch.float32
-    if device != "cpu":
-        if not torch.cuda.is_available():
-            raise ModelError("the LLM is set to run on CUDA, but torch sees no GPU")
-        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = torch.bfloat16 if native_bf16 else torch.float16
+    """fp32 on the CPU, and half precision on CUDA. "cuda:0,1" spreads the layers over two GPUs."""
+    if device == "cpu":
+        with loading("LLM", source):
+            return load_weights(AutoModelForCausalLM, source, torch.float32)
+    gpus = [int(number) for number in (device.partition(":")[2] or "0").split(",")]
+    if max(gpus) >= (count := torch.cuda.device_count()):
+        raise ModelError(f"the LLM is set to run on GPU {max(gpus)}, but torch sees {count} GPUs")
+    torch.cuda.set_device(gpus[0])
+    dtype = (
+        torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.half
+    )
+    free = {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in gpus}
+    placement = (
+        {"device_map": "balanced", "max_memory": free} if len(free) > 1 else {"device_map": gpus[0]}
+    )
     with loading("LLM", source):
-        model = load_weights(AutoModelForCausalLM, source, dtype)
-    torch.nn.Module.to(model, device)
-    return model
+        return load_weights(AutoModelForCausalLM, source, dtype, **placement)
 
 
 def save_tokenizer(source: str | Path, folder: Path) -> None:
@@ -78,7 +84,8 @@ def stock_scores(model: PreTrainedModel, request: ScoreRequest) -> list[float]:
     scores = []
     for continuation in request.continuations:
         ids = torch.tensor([*request.context, *continuation], device=model.device)
-        log_probs = model(ids[None], use_cache=False).logits[0, :-1].float().log_softmax(dim=-1)
+        logits = model(ids[None], use_cache=False).logits[0, :-1].to(ids.device)
+        log_probs = logits.float().log_softmax(dim=-1)
         scores.append(log_probs.gather(1, ids[1:, None])[len(request.context) - 1 :].sum().item())
     return scores
 

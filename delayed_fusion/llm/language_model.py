@@ -21,7 +21,10 @@ class LanguageModel:
     def from_pretrained(
         cls, source: str | Path, device: str = "cpu", cache_megabytes: float | None = None
     ) -> "LanguageModel":
-        """A transformers causal LM, by hub id or folder, run in torch."""
+        """A transformers causal LM, by hub id or folder, run in torch.
+
+        `device` is "cpu", "cuda", "cuda:1", or "cuda:0,1" to shard its layers.
+        """
         from delayed_fusion.llm.checkpoint import save_tokenizer
 
         megabytes = cache_megabytes or DEFAULT_CACHE_MEGABYTES[device.partition(":")[0]]
@@ -31,13 +34,14 @@ class LanguageModel:
             return cls(Tokenizer(Path(folder), runtime.spec), Scorer(runtime))
 
     @classmethod
-    def from_repository(cls, repository: Path, gpu: int = 0) -> "LanguageModel":
+    def from_repository(cls, repository: Path) -> "LanguageModel":
         """The LLM of an export. On the CPU that is an ONNX graph, and torch is not imported."""
         manifest, folder = Manifest.read(repository), repository / LLM
         if (spec := manifest.llm_spec) is None:
             raise ModelError(f"{repository / MANIFEST} names no LLM")
         if manifest.device == "cuda":
-            runtime = _torch_runtime(folder / WEIGHTS, f"cuda:{gpu}", manifest.cache_megabytes)
+            device = f"cuda:{manifest.deployment.llm_gpus}"
+            runtime = _torch_runtime(folder / WEIGHTS, device, manifest.cache_megabytes)
         else:
             runtime = OnnxRuntime(folder / GRAPH, spec, spec.slots(manifest.cache_megabytes, 4))
         return cls(Tokenizer(folder, spec), Scorer(runtime))

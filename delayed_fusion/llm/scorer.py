@@ -31,6 +31,13 @@ class Scorer:
         self.tree = TokenTree(runtime.slots)
         self.passes = 0
 
+    def warm_up(self) -> None:
+        """Run passes of the usual sizes, so that no stream waits for a kernel or a CUDA graph."""
+        runtime, tokens = self.runtime, 8
+        while tokens <= min(runtime.pass_tokens, runtime.spec.max_tokens - 1):
+            self([ScoreRequest([runtime.spec.start_token], [[0] * tokens], owner=-tokens)])
+            tokens += max(16, tokens // 3)
+
     def check(self, request: ScoreRequest) -> None:
         spec = self.runtime.spec
         if not request.context:

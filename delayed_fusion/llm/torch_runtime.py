@@ -21,7 +21,8 @@ class TorchRuntime:
         self.slots = slots
         self.model = model
         self._device = model.head_rows.device
-        self._use_graphs = graphs and self._device.type == "cuda"
+        sharded = len({weight.device for weight in model.parameters()}) > 1
+        self._use_graphs = graphs and self._device.type == "cuda" and not sharded
         self.pass_tokens = 768 if self._device.type == "cuda" else 128
         self._pool = model.head_rows.new_zeros(
             (slots + 1, 2 * spec.layers, spec.kv_heads, spec.head_size)

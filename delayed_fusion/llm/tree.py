@@ -14,8 +14,9 @@ from delayed_fusion.arrays import Ints
 class Node:
     """A token after a prefix.
 
-    `key` finds it among its siblings. `log_prob` is None until its parent has scored it. `computed` says that its slot holds its
-    keys, values and hidden state, which only a node with children needs.
+    `key` finds it among its siblings. `log_prob` is None until its parent has scored it.
+    `computed` says that its slot holds its keys, values and hidden state, which only a node with
+    children needs.
     """
 
     parent: "Node | None"

@@ -48,7 +48,7 @@ class TreeAttention:
         key, value = self._with_past(key), self._with_past(value)
         # The query heads that share a key head become more rows, so no key is repeated.
         query = query.reshape(1, kv_heads, -1, size)
-        mask = self._mask(sliding_window, heads // kv_heads, query.dtype)
+        mask = self._mask(sliding_window, heads // kv_heads, query.dtype).to(query.device)
         scaling = scaling or size**-0.5
         # In half precision, only the fused kernel keeps the logits in 32 bits.
         if (query.is_cuda or query.dtype != torch.float32) and not softcap:
@@ -60,10 +60,10 @@ class TreeAttention:
 
     def _with_past(self, new: Tensor) -> Tensor:
         row = len(self.keys_and_values)
-        self.keys_and_values.append(new)
+        self.keys_and_values.append(new.to(self._rows.device))  # The layers may be sharded.
         if self._pool is None:
             return new
-        past = self._pool.index_select(0, self._rows + row)
+        past = self._pool.index_select(0, self._rows + row).to(new.device)
         return torch.cat([past.transpose(0, 1)[None], new], dim=2)
 
     def _mask(self, window: int | None, group: int, dtype: torch.dtype) -> Tensor:
@@ -113,7 +113,7 @@ class TreeModel(nn.Module):
         """
         attention = TreeAttention(pool, self.layers, past, new)
         hidden = self.hidden_states(attention, new)
-        logits = self._adjust(self.head(hidden).float())
+        logits = self._adjust(self.head(hidden).to(hidden.device).float())
         # This is logsumexp, through the kernel that runtimes have made fast.
         normaliser = logits[:, :1] - logits.log_softmax(dim=-1)[:, :1]
         new_states = torch.cat([hidden.float(), normaliser], dim=1)
@@ -130,7 +130,7 @@ class TreeModel(nn.Module):
         output = self.body(
             input_ids=new[4:5], position_ids=new[1:2], use_cache=False, tree_attention=attention
         )
-        hidden: Tensor = output.last_hidden_state[0]
+        hidden: Tensor = output.last_hidden_state[0].to(new.device)
         return hidden
 
     def _adjust(self, logits: Tensor) -> Tensor:

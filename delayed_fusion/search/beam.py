@@ -85,7 +85,7 @@ class CtcBeam:
         """Take the LLM's score for each rival's text, and prune."""
         hypotheses = self._beam.hypotheses
         hypotheses["llm"], hypotheses["unscored"] = [llm[text] for text in self._texts()], 0
-        hypotheses["bias"] = self._language.bias(hypotheses["llm"], hypotheses["count"])
+        hypotheses["bias"] = [self._language.bias(text, llm[text]) for text in self._texts()]
         rules = self._rules() if margin else self._rules()._replace(margin=inf)
         self._replace(ctc.prune(hypotheses, rules, self._hotwords))
 

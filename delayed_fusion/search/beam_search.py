@@ -11,6 +11,7 @@ from delayed_fusion.llm.tokenizer import Tokenizer
 from delayed_fusion.options import Options
 from delayed_fusion.results import Alternative, Word, concatenate
 from delayed_fusion.search.beam import CtcBeam
+from delayed_fusion.search.driver import drive_one
 from delayed_fusion.search.fusion import LanguageScore, Scoring
 from delayed_fusion.search.hypothesis import Words, agreed_words, shared_prefix
 from delayed_fusion.search.nlm import Lstm
@@ -137,3 +138,11 @@ class BeamSearch:
         if not (np.abs(peaks) < 30).all():
             raise ModelError("the acoustic log-probabilities are NaN, infinite or out of range")
         return log_probs, peaks
+
+
+def compile_search() -> None:
+    """Run every compiled function once. The first time on a machine takes ten seconds."""
+    search = BeamSearch(Vocabulary(["", " a"], 0), Options(fusion="none"))
+    frames = np.log(np.array([[0.1, 0.9], [0.9, 0.1]] * 2, np.float32))
+    for step in (search.advance(frames, 0), search.settle(1), search.finish()):
+        drive_one(step, lambda _: [])

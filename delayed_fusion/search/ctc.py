@@ -174,11 +174,12 @@ def _extend(
                 if not mass > 0:
                     continue
                 source = finished[i] if emits and starts_word[label] else parent
-                node, word = source.node, source.word
+                node, word, letters = source.node, source.word, source.letters
                 if emits:
                     for at in spelled:
                         node = following[node, columns[text[at]]]
                         word = (word + np.uint64(text[at])) * _ODD
+                        letters += text[at] >> 6 != 2  # Not the rest of a UTF-8 sequence.
                 on_the_way = hope[node] > 0 or source.boost > parent.boost
                 if not (likely or on_the_way) or source.score == -inf:
                     continue
@@ -194,7 +195,7 @@ def _extend(
                     grown[slots[slot]] = source
                     h.word, h.node, h.peak, h.probability = word, node, mass, probability
                     h.label, h.held = NONE if label == blank else label, not emits
-                    h.letters += emits * len(spelled)
+                    h.letters = letters
                     h.feeds_nlm = emits and label < nlm_labels and parent.letters + h.letters > 0
                     if h.feeds_nlm:
                         h.boost += rules.nlm_weight * states[h.state, label] + rules.nlm_bonus
@@ -231,7 +232,7 @@ def _finish_words(parents: Records, rules: Rules, hotwords: Automaton) -> Record
         h.node = hotwords.following[h.node, hotwords.columns[_SPACE]]
         gain = hotwords.gain[h.node]
         h.boost += gain
-        # It was kept only for a hotword, which has not come. It must not live on in hope of another.
+        # If it was kept only for a hotword that has not come, it must not live on for another.
         if h.score + gain + hotwords.hope[h.node] < parents[0].score - rules.margin:
             h.score = -inf
     return finished

@@ -1,13 +1,17 @@
 """Runs many streams' searches side by side, so that one LLM call serves them all."""
 
+import logging
 from collections.abc import Sequence
+from traceback import format_tb
 from typing import TypeVar
 
-from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.errors import DelayedFusionError, ModelError
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
 from delayed_fusion.search.fusion import Scoring
 
 T = TypeVar("T")
+# An exception's message may quote a transcript, so only its place is logged.
+_log = logging.getLogger("delayed_fusion")
 
 
 def drive(tasks: Sequence[Scoring[T]], score: ScoreFunction) -> list[T | DelayedFusionError]:
@@ -26,6 +30,9 @@ def drive(tasks: Sequence[Scoring[T]], score: ScoreFunction) -> list[T | Delayed
                 results[index] = stop.value
             except DelayedFusionError as error:
                 results[index] = error
+            except (ArithmeticError, LookupError, ValueError) as fault:  # Ours, not the user's.
+                results[index] = ModelError(f"the search failed with a {type(fault).__name__}")
+                _log.error("A search failed:\n%s", "".join(format_tb(fault.__traceback__)))
         try:
             scores = score(list(requests.values())) if requests else []
             answers = dict(zip(requests, scores, strict=True))

@@ -5,9 +5,6 @@ import secrets
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.llm.tokenizer import Tokenizer
@@ -16,7 +13,6 @@ from delayed_fusion.results import Stats, join_text
 from delayed_fusion.search.hypothesis import Words, shared_prefix
 
 T = TypeVar("T")
-Nats = NDArray[np.float64]
 Scoring = Generator[ScoreRequest, Scores, T]
 """A computation that yields a request whenever it needs the LLM, and is resumed with the answer."""
 
@@ -34,7 +30,7 @@ class LanguageScore:
 
     def __init__(self, options: Options, tokenizer: Tokenizer | None) -> None:
         self._tokenizer = tokenizer if options.uses_llm else None
-        self._weight, self._bonus = options.lm_weight, options.word_bonus
+        self._options = options
         # What an unscored word is charged. Until the LLM has scored some, the search is acoustic.
         self.word_bias = self.letter_bias = 0.0
         self.stats = Stats()
@@ -47,9 +43,11 @@ class LanguageScore:
                 f"option 'context' is longer than this LLM's limit of {limit} tokens"
             )
 
-    def bias(self, llm: Nats, words: Nats) -> Nats:
-        """What fusion adds to the acoustic score, for `words` that the LLM has scored."""
-        return self._weight * llm + self._bonus * words
+    def bias(self, text: str, llm: float) -> float:
+        """What fusion adds to the acoustic score, for words that the LLM has scored."""
+        options, spaces = self._options, text.count(" ")
+        bonus = options.word_bonus * (spaces + 1) + options.letter_bonus * (len(text) - spaces)
+        return options.lm_weight * llm + (bonus if text else 0.0)
 
     def token_count(self, words: Words) -> int:
         return len(self._encode(words.text)) - len(self._encode("")) if self._tokenizer else 0
@@ -77,8 +75,9 @@ class LanguageScore:
         if not math.isfinite(sum(scores.log_probs)):
             raise ModelError("the LLM returned a score that is not finite")
         self.stats += Stats(llm_calls=1, llm_tokens=scores.tokens, llm_seconds=scores.seconds)
-        self.word_bias = self._bonus - self._weight * UNSCORED_WORD_NATS
-        self.letter_bias = -self._weight * UNSCORED_LETTER_NATS
+        options = self._options
+        self.word_bias = options.word_bonus - options.lm_weight * UNSCORED_WORD_NATS
+        self.letter_bias = options.letter_bonus - options.lm_weight * UNSCORED_LETTER_NATS
         self._tokens = {text: self._tokens[text] for text in ("", *texts)}
         return {words.text: llm for words, llm in zip(rivals, scores.log_probs, strict=True)}
 

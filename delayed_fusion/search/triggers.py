@@ -77,8 +77,8 @@ class Adaptive(Trigger):
     """
 
     on_words = True
-    lookahead_words = 2
-    wasted_words = 24
+    lookahead_words = 1
+    wasted_words = 20
     crowded_share = 0.75
 
     def due(self, beam: Contest, step: int) -> bool:

@@ -12,8 +12,9 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.repository import ENCODER, GRAPH, LLM, MANIFEST, NLM, Manifest
+from delayed_fusion.repository import ENCODER, ENGINE, GRAPH, LLM, MANIFEST, NLM, Manifest
 from delayed_fusion.search.nlm import Lstm
+from delayed_fusion_export import tensorrt_engine
 from delayed_fusion_export.configs import triton_files
 from delayed_fusion_export.defaults import tuned_defaults
 from delayed_fusion_export.recipe import Recipe
@@ -34,30 +35,35 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     ):
         raise ModelError(f"{destination} exists and is not empty")
     device = recipe.device
-    precision = recipe.precision or ("int8" if device == "cpu" else "fp32")
+    precision = recipe.precision or ("int8" if device == "cpu" else "fp16")
     if device == "cuda" and precision == "int8":
         raise RequestError("the int8 graphs run only on the CPU")
+    tensorrt = recipe.backend == "tensorrt"
+    if device == "cpu" and (tensorrt or recipe.encoder_gpu or recipe.llm_devices != [0]):
+        raise RequestError("TensorRT and a choice of GPUs need --device cuda")
+    # On the CPU, half precision only serves to check an encoder's graph.
+    llm_precision = "fp32" if precision == "fp16" else precision
     llm = None if recipe.llm == "none" else recipe.llm
 
     def write_llm(folder: Path) -> LlmSpec:
         from delayed_fusion_export.llm import export_llm
 
-        return export_llm(str(llm), device, precision, folder)
+        return export_llm(str(llm), device, llm_precision, folder)
 
     def write_encoder(folder: Path) -> AcousticSpec:
         from delayed_fusion_export.encoder import export_encoder
 
-        return export_encoder(recipe.asr, precision, folder / GRAPH)
+        return export_encoder(recipe.asr, precision, folder / GRAPH, skips_empty=not tensorrt)
 
     parts: dict[Path, Path] = {}
     parts[ENCODER], acoustic = _part(
-        "encoder", recipe.asr, [precision], write_encoder, AcousticSpec
+        "encoder", recipe.asr, [precision, *["tensorrt"] * tensorrt], write_encoder, AcousticSpec
     )
     nlm = Lstm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
     llm_spec = None
     megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
     if llm:
-        parts[LLM], llm_spec = _part("llm", llm, [device, precision], write_llm, LlmSpec)
+        parts[LLM], llm_spec = _part("llm", llm, [device, llm_precision], write_llm, LlmSpec)
         llm_spec.slots(megabytes, 4 if device == "cpu" else 2)
     manifest = Manifest(
         asr=recipe.asr,
@@ -66,6 +72,7 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
         device=device,
         precision=precision,
         cache_megabytes=megabytes,
+        deployment=recipe.deployment,
         defaults=tuned_defaults(acoustic, bool(llm), bool(nlm)),
         llm_spec=llm_spec,
         acoustic=acoustic,
@@ -84,6 +91,8 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
                 shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC])
             else:  # Within the cache, repositories share their graphs.
                 (folder / place).symlink_to(os.path.relpath(part, (folder / place).parent))
+        if destination and tensorrt and tensorrt_engine.can_build():
+            shutil.copy(tensorrt_engine.cached_engine(folder), folder / ENGINE)
 
     if destination is None:
         return cached(

@@ -3,20 +3,37 @@
 from importlib.resources import files
 from string import Template
 
+from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion.repository import PYTHON_ENCODER_CONFIG, Manifest
+from delayed_fusion_export.tensorrt_engine import profiles
 
 
 def triton_files(manifest: Manifest) -> dict[str, str]:
     """Each file's text, by its path in the repository."""
-    spec = manifest.acoustic
+    spec, deployment = manifest.acoustic, manifest.deployment
+    tensorrt = deployment.backend == "tensorrt"
+
+    def place(*gpus: int) -> str:
+        if manifest.device == "cpu":
+            return "kind: KIND_CPU"
+        return f"kind: KIND_GPU gpus: [{gpus[0]}]" if len(gpus) == 1 else "kind: KIND_MODEL"
+
+    numbers = range(len(profiles(spec)) if tensorrt else 0)
     values = {
         "feature_width": spec.features.width,
         "labels": len(spec.labels),
-        "encoder_backend": "onnxruntime",
+        "encoder_backend": deployment.backend,
         "ragged": "false",
-        # An int8 graph may scale by its whole batch, so it takes one window at a time.
-        "encoder_batch": 1 if manifest.precision == "int8" else 16,
-        "placement": "kind: KIND_GPU gpus: [0]" if manifest.device == "cuda" else "kind: KIND_CPU",
+        "encoder_batch": spec.max_batch,
+        "encoder_placement": place(deployment.encoder_gpu)
+        + "".join(f' profile: "{n}"' for n in numbers),
+        "warm_up_rows": spec.rows(8 * SAMPLE_RATE),
+        "llm_placement": place(*deployment.llm_devices),
+        "search_instances": deployment.search_instances,
+        # The frontend enforces our limits, and names them. Triton's lie beyond, with room for
+        # the streams that were refused or evicted and never sent their END.
+        "slots": 4 * deployment.max_streams + 64,
+        "idle_microseconds": round(2e6 * deployment.max_idle_seconds),
     }
 
     def fill(path: str, **changes: object) -> str:
@@ -25,11 +42,15 @@ def triton_files(manifest: Manifest) -> dict[str, str]:
 
     models = ["frontend", "encoder", "beam_search", *["llm"] * bool(manifest.llm_spec)]
     paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]
-    return {
-        **{path: fill(path) for path in [*paths, "transcribe/config.pbtxt"]},
-        # Triton wants a version folder, and copying tools drop an empty one.
-        "transcribe/1/.keep": "",
-        f"encoder/configs/{PYTHON_ENCODER_CONFIG}.pbtxt": fill(
-            "encoder/config.pbtxt", encoder_backend="python", ragged="true", encoder_batch=16
-        ),
-    }
+    texts = {path: fill(path) for path in [*paths, "transcribe/config.pbtxt"]}
+    # A little-endian INT32 of 100. A length of 0 would let the graph skip its work.
+    texts["encoder/warmup/length"] = "\x64\0\0\0"
+    texts["transcribe/1/.keep"] = ""  # Triton wants this folder, and copying drops an empty one.
+    texts[f"encoder/configs/{PYTHON_ENCODER_CONFIG}.pbtxt"] = fill(
+        "encoder/config.pbtxt",
+        encoder_backend="python",
+        ragged="true",
+        encoder_batch=16,
+        encoder_placement=place(deployment.encoder_gpu),
+    )
+    return texts

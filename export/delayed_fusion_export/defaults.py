@@ -5,8 +5,8 @@ from delayed_fusion.options import Options
 
 # By the kind of features and the number of labels, so that a copy in a folder is known too.
 _TUNED = {
-    ("log_mel", 1025): Options(beam=10, margin=4.0, lm_weight=0.22, word_bonus=-0.5),
-    ("waveform", 32): Options(beam=32, margin=9.0, lm_weight=0.45, word_bonus=0.75),
+    ("log_mel", 1025): Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
+    ("waveform", 32): Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }
 _WITH_NLM = Options(nlm_weight=0.1, nlm_bonus=0.1)
 

@@ -1,10 +1,9 @@
 """Exports a CTC model to ONNX, and checks the graph against the original."""
 
-from importlib.resources import as_file, files
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 import torch
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC
@@ -12,20 +11,18 @@ from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC
 from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio import read_audio
-from delayed_fusion.errors import ModelError
 from delayed_fusion.hub import load_labels, load_weights, loading
 from delayed_fusion.options import SAMPLE_RATE
+from delayed_fusion_export.check import check_clips, check_encoder
 from delayed_fusion_export.families import FAMILIES
-from delayed_fusion_export.quantize import quantize
+from delayed_fusion_export.quantize import HalfLinear, layers_that_may_overflow, quantize
 from delayed_fusion_export.trace import save, trace
-
-# Mean total variation distance between the graph's frame posteriors and the original's.
-TOLERANCE = {"fp32": 1e-3, "int8": 0.05}
 
 
 @torch.no_grad()
-def export_encoder(source: str, precision: str, graph: Path) -> AcousticSpec:
+def export_encoder(
+    source: str, precision: str, graph: Path, skips_empty: bool = True
+) -> AcousticSpec:
     with loading("CTC model", source):
         kind = AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
         if kind not in FAMILIES:
@@ -42,34 +39,30 @@ def export_encoder(source: str, precision: str, graph: Path) -> AcousticSpec:
         frame_samples=family.frame_samples,
         features=family.features,
         pad_rows=1 if precision == "int8" else family.pad_rows,
+        skips_empty=skips_empty,
     )
 
-    with as_file(files("delayed_fusion_export") / "check.flac") as path:
-        speech = read_audio(path)
-    clips = [speech, speech[: len(speech) * 2 // 3]]
+    clips = check_clips()
     expected = [_stock_posteriors(model, extractor, clip) for clip in clips]
     del model
     if precision == "int8":
         quantize(family, family.int8_linear)
-    rows = torch.from_numpy(spec.features(speech[: 2 * SAMPLE_RATE]))
+    rows = torch.from_numpy(spec.features(clips[0]))
+    if precision == "fp16":
+        run = partial(family, rows[None], torch.tensor([[len(rows)]]))
+        quantize(family, HalfLinear, keep=layers_that_may_overflow(family, run))
+    rows = rows[: 2 * SAMPLE_RATE // spec.features.hop_samples]
     inputs = {
         "FEATURES": (torch.stack([rows, rows]), (0, 1)),
         "LENGTH": (torch.full((2, 1), len(rows), dtype=torch.int32), (0,)),
     }
     traced = trace(family, inputs, ["LOG_PROBS", "FRAMES"], source)
-    _skip_empty_batches(traced, len(labels))
+    if skips_empty:
+        _skip_empty_batches(traced, len(labels))
+    _name_axes(traced.graph, spec)
     save(traced, graph)
 
-    encoder = Encoder(graph)
-    for clip, posteriors in zip(clips, expected, strict=True):
-        ours = np.exp(encoder(*spec.encoder_input(clip)))
-        frames = min(len(ours), len(posteriors))
-        distance = np.abs(ours[:frames] - posteriors[:frames]).sum(axis=1).mean() / 2
-        if len(posteriors) - len(ours) not in (0, 1) or not distance < TOLERANCE[precision]:
-            raise ModelError(
-                f"the {precision} graph of {source} is {distance:.2g} away from the original,"
-                f" past the limit of {TOLERANCE[precision]}"
-            )
+    check_encoder(Encoder(graph), spec, expected, precision, f"the {precision} graph of {source}")
     return spec
 
 
@@ -79,15 +72,20 @@ def _stock_posteriors(model: Any, extractor: Any, samples: Floats) -> Floats:
     return posteriors
 
 
+def _name_axes(graph: ir.Graph, spec: AcousticSpec) -> None:
+    """Triton holds these shapes against its config, and TensorRT ties axes that share a name."""
+    (features, lengths), (log_probs, frames) = graph.inputs, graph.outputs
+    features.shape = ir.Shape(["batch", "rows", spec.features.width])
+    log_probs.shape = ir.Shape(["batch", "frames", len(spec.labels)])
+    lengths.shape = frames.shape = ir.Shape(["batch", 1])
+
+
 def _skip_empty_batches(model: ir.Model, labels: int) -> None:
     """Put the network under an If, because an ensemble runs it for every chunk, due or not."""
     network = model.graph
     features, lengths = network.inputs
     network.inputs.clear()
     outputs = [ir.Value(name=v.name, type=v.type) for v in network.outputs]
-    outputs[0].shape = ir.Shape(["batch", "frames", labels])
-    outputs[1].shape = lengths.shape = ir.Shape(["batch", 1])
-    features.shape = ir.Shape(["batch", "rows", features.shape[2] if features.shape else None])
     for value in network.outputs:
         value.name = f"network_{value.name}"
 

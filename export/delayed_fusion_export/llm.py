@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from delayed_fusion.errors import ModelError
+from delayed_fusion.hub import load_weights, loading
 from delayed_fusion.llm.checkpoint import (
     as_tree,
     load_model,
@@ -35,12 +37,15 @@ _CHECK_TEXTS = [
 
 @torch.no_grad()
 def export_llm(source: str, device: str, precision: str, folder: Path) -> LlmSpec:
-    model = load_model(source, device)
-    save_tokenizer(source, folder)
-    if device == "cuda":
+    if device == "cuda":  # Its weights pass through the CPU, so that an export needs no GPU.
+        with loading("LLM", source):
+            model = load_weights(AutoModelForCausalLM, source, torch.bfloat16)
+        save_tokenizer(source, folder)
         model.save_pretrained(folder / WEIGHTS)
         return as_tree(model)[1]
 
+    model = load_model(source)
+    save_tokenizer(source, folder)
     check = ScoreRequest([start_token(model)], list(map(open_tokenizer(folder), _CHECK_TEXTS)))
     expected = stock_scores(model, check)
     outliers = layers_with_outliers(model.base_model, lambda: stock_scores(model, check))

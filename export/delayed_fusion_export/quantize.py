@@ -1,4 +1,4 @@
-"""Int8 replacements for linear layers. They exist to be traced into ONNX Runtime's operators."""
+"""Int8 and half-precision replacements for linear layers. They exist to be traced into ONNX."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -62,6 +62,19 @@ class TokenInt8Linear(_Int8Weights):
         return product if self.bias is None else product + self.bias
 
 
+class HalfLinear(nn.Module):
+    """The product is in fp16. Norms, softmax and the residual stream stay in fp32 around it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight = nn.Buffer(weight.T.half().contiguous())
+        self.bias = None if bias is None else nn.Buffer(bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        product = (x.half() @ self.weight).float()
+        return product if self.bias is None else product + self.bias
+
+
 def quantize(module: nn.Module, layer: type[nn.Module], keep: Collection[nn.Module] = ()) -> None:
     """Replace every linear layer under `module`, but for those in `keep`."""
     for name, child in module.named_children():
@@ -78,15 +91,31 @@ def layers_with_outliers(module: nn.Module, run: Callable[[], object]) -> set[nn
     A few layers of an LLM carry activations a thousand times the rest, and multiply any
     rounding of their weights by as much.
     """
-    peaks: dict[nn.Module, float] = {}
+    peaks = {layer: inward for layer, (inward, _) in _peaks(module, run).items()}
+    limit = 10 * median(peaks.values())
+    return {layer for layer, peak in peaks.items() if peak > limit}
 
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        peaks[layer] = max(peaks.get(layer, 0.0), inputs[0].abs().max().item())
+
+def layers_that_may_overflow(module: nn.Module, run: Callable[[], object]) -> set[nn.Module]:
+    """The linear layers whose input or output, during `run`, comes near the limit of fp16."""
+    limit = torch.finfo(torch.float16).max / 32
+    return {layer for layer, peaks in _peaks(module, run).items() if max(peaks) > limit}
+
+
+def _peaks(module: nn.Module, run: Callable[[], object]) -> dict[nn.Module, tuple[float, float]]:
+    """The largest magnitudes in each linear layer's input and output."""
+    peaks: dict[nn.Module, tuple[float, float]] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        inward, outward = peaks.get(layer, (0.0, 0.0))
+        peaks[layer] = (
+            max(inward, inputs[0].abs().max().item()),
+            max(outward, output.abs().max().item()),
+        )
 
     with ExitStack() as hooks:
         for layer in module.modules():
             if isinstance(layer, nn.Linear | Conv1D):
-                hooks.enter_context(layer.register_forward_pre_hook(record))
+                hooks.enter_context(layer.register_forward_hook(record))
         run()
-    limit = 10 * median(peaks.values())
-    return {layer for layer, peak in peaks.items() if peak > limit}
+    return peaks

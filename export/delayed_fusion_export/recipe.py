@@ -2,25 +2,31 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from delayed_fusion.deployment import Deployment
 
 Device = Literal["cpu", "cuda"]
-Precision = Literal["int8", "fp32"]
+Precision = Literal["int8", "fp16", "fp32"]
 
 DEFAULT_ASR = "nvidia/parakeet-ctc-0.6b"
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M"
 
 
-class Recipe(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Recipe(Deployment):
     asr: str = Field(DEFAULT_ASR, description="The CTC model: a hub id or a folder.")
     llm: str | None = Field(DEFAULT_LLM, description="The LLM: a hub id, a folder, or 'none'.")
     nlm: str | None = Field(None, description="A small in-domain LM: a file from train-nlm.")
     device: Device = Field("cpu", description="Where the encoder and the LLM run.")
     precision: Precision | None = Field(
-        None, description="Of the ONNX graphs. int8 on the CPU, and fp32 on CUDA, unless given."
+        None, description="Of the ONNX graphs. int8 on the CPU, and fp16 on CUDA, unless given."
     )
     cache_megabytes: float | None = Field(
-        None, description="The LLM's KV cache. 256 on the CPU, and 4096 on CUDA, unless given."
+        None,
+        gt=0,
+        description="The LLM's KV cache. 256 on the CPU, and 4096 on CUDA, unless given.",
     )
+
+    @property
+    def deployment(self) -> Deployment:
+        return Deployment(**self.model_dump(include=set(Deployment.model_fields)))

@@ -13,6 +13,7 @@ from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
 
+MAX_REQUEST_TOKENS = 2**20
 Int32s = NDArray[np.int32]
 Float64s = NDArray[np.float64]
 
@@ -26,7 +27,9 @@ class WindowMessage(BaseModel):
 
     window: Window | None = None
     options: Options | None = None
+    made_at: float = 0.0
     refusal: str = ""
+    busy: bool = False
 
 
 def pack_requests(requests: Sequence[ScoreRequest]) -> dict[str, Int32s | Ints]:
@@ -39,13 +42,17 @@ def pack_requests(requests: Sequence[ScoreRequest]) -> dict[str, Int32s | Ints]:
 
 
 def unpack_requests(tokens: Int32s, lengths: Int32s, owners: Ints | None) -> list[ScoreRequest]:
+    if max(tokens.shape[1], lengths.shape[1]) > MAX_REQUEST_TOKENS:
+        raise RequestError(f"TOKENS and LENGTHS are limited to {MAX_REQUEST_TOKENS} a row")
     requests = []
     for row, (ids, sizes) in enumerate(zip(tokens.tolist(), lengths.tolist(), strict=True)):
         bounds = [0, *accumulate(size for size in sizes if size >= 0)]
         if len(bounds) < 3 or bounds[-1] > len(ids):
             raise RequestError("LENGTHS must give a context and continuations that fit in TOKENS")
         context, *continuations = (ids[start:end] for start, end in pairwise(bounds))
-        requests.append(ScoreRequest(context, continuations, 0 if owners is None else owners.item(row)))
+        requests.append(
+            ScoreRequest(context, continuations, 0 if owners is None else owners.item(row))
+        )
     return requests
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from delayed_fusion.errors import DelayedFusionError, RequestError
+from delayed_fusion.errors import BusyError, DelayedFusionError, RequestError
 
 Request = Any
 Response = Any
@@ -25,10 +25,6 @@ def array(request: Request, name: str) -> NDArray[Any]:
 
 def has(request: Request, name: str) -> bool:
     return triton.get_input_tensor_by_name(request, name) is not None
-
-
-def shape(request: Request, name: str) -> list[int]:
-    return list(triton.get_input_tensor_by_name(request, name).shape())
 
 
 def scalar(request: Request, name: str) -> Any:
@@ -50,5 +46,7 @@ def refuse(error: DelayedFusionError) -> Response:
     A gRPC stream drops the code, so the message says whose fault it is too.
     """
     codes = triton.TritonError
-    code = codes.INVALID_ARG if isinstance(error, RequestError) else codes.INTERNAL
+    code = {RequestError: codes.INVALID_ARG, BusyError: codes.UNAVAILABLE}.get(
+        type(error), codes.INTERNAL
+    )
     return triton.InferenceResponse(error=codes(f"{type(error).__name__}: {error}", code))

@@ -1,52 +1,14 @@
 """The whole ensemble on a real tritonserver, through stock tritonclient."""
 
-import json
-import queue
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tritonclient.grpc as grpc
-from tritonclient.utils import np_to_triton_dtype
 
 from delayed_fusion import Options
 from tests.helpers import CLIPS, TEXTS, errors, silence
-
-
-def tensor(name, values):
-    return grpc.InferInput(
-        name, values.shape, np_to_triton_dtype(values.dtype)
-    ).set_data_from_numpy(values)
-
-
-class Stream:
-    def __init__(self, url, options=None):
-        self.triton = grpc.InferenceServerClient(url)
-        self.id = secrets.randbits(62) + 1
-        self.options = options
-        self.started = False
-
-    def request(self, chunk, end, offset=None):
-        inputs = [tensor("AUDIO", chunk[None])]
-        if self.options and not self.started:
-            inputs.append(tensor("OPTIONS", np.array([[json.dumps(self.options)]], object)))
-        if offset is not None:
-            inputs.append(tensor("OFFSET", np.array([[offset]], np.int64)))
-        flags = {"sequence_id": self.id, "sequence_start": not self.started, "sequence_end": end}
-        self.started = True
-        return {"model_name": "transcribe", "inputs": inputs, **flags}
-
-    def send(self, chunk, end=False, offset=None):
-        return text_of(self.triton.infer(**self.request(chunk, end, offset)))
-
-    def send_all(self, samples, size):
-        starts = range(0, len(samples), size)
-        return "".join(self.send(samples[i : i + size], end=i == starts[-1]) for i in starts)
-
-
-def text_of(result):
-    return result.as_numpy("TEXT").item().decode()
+from tests.serving.helpers import Stream, tensor
 
 
 def llm_counts(url):
@@ -79,13 +41,8 @@ def test_a_minute_in_one_request(server):
 
 
 def test_a_burst_of_chunks_is_counted_in_order(server):
-    stream, answers = Stream(server.url, {"stream": True, "fusion": "shortest"}), queue.Queue()
-    stream.triton.start_stream(lambda result, error: answers.put(error or text_of(result)))
-    chunks = np.array_split(CLIPS[2], 60)
-    for index, chunk in enumerate(chunks):
-        stream.triton.async_stream_infer(**stream.request(chunk, end=index == 59))
-    text = "".join(answers.get(timeout=60) for _ in chunks)
-    stream.triton.stop_stream()
+    stream = Stream(server.url, {"stream": True, "fusion": "shortest"})
+    text = "".join(stream.burst(np.array_split(CLIPS[2], 60)))
     assert errors(TEXTS[2], text) <= 1
 
 
@@ -124,6 +81,7 @@ def test_eight_streams_share_llm_calls(server, client):
         ({"beem": 2}, CLIPS[1], "unknown option 'beem'"),
         ({"beam": 10_000}, CLIPS[1], "option 'beam'"),
         ({"context": "7 " * 1900}, CLIPS[1], "option 'context'"),
+        ({"hotwords": ["a"] * 5001}, CLIPS[1], "option 'hotwords'"),
         (None, np.append(CLIPS[1], np.float32("nan")), "NaN"),
         (None, np.append(CLIPS[1], np.float32("inf")), "infinite"),
         (None, silence(121), "limit of 120 s"),
@@ -158,6 +116,8 @@ def test_a_chunk_out_of_place_ends_its_stream(server, offsets):
         ("llm", {"TOKENS": [[0, 10**6]], "LENGTHS": [[1, 1]]}, "token ids"),
         ("llm", {"TOKENS": [[0, 5]], "LENGTHS": [[1, 9]]}, "LENGTHS"),
         ("encoder", {"FEATURES": [[[0.0]] * 3], "LENGTH": [[3]]}, "encoder failed"),
+        ("encoder", {"FEATURES": [[[0.0]] * 3], "LENGTH": [[9]]}, "LENGTH must"),
+        ("encoder", {"FEATURES": [[[np.nan]] * 3], "LENGTH": [[3]]}, "NaN"),
     ],
 )
 def test_inner_models_check_their_inputs(server, model, inputs, cause):

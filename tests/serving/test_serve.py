@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from tests.helpers import COMMAND, FILES, TEXTS, errors, run
-
-ANY_PORTS = ["--grpc-port", "0", "--http-port", "0", "--metrics-port", "0"]
+from tests.serving.helpers import ANY_PORTS
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -17,9 +17,8 @@ class Installation:
     backends: Path
     environment: dict[str, str]
 
-    @property
-    def has_onnxruntime(self) -> bool:
-        return (self.backends / "onnxruntime").is_dir()
+    def has(self, backend: str) -> bool:
+        return (self.backends / backend).is_dir()
 
 
 def find_triton(scratch: Path) -> Installation:

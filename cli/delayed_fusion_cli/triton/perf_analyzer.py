@@ -1,5 +1,6 @@
 """Runs NVIDIA's perf_analyzer on real speech, and reads what it and the server measured."""
 
+import asyncio
 import base64
 import csv
 import json
@@ -13,14 +14,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tritonclient.grpc import InferenceServerClient, InferenceServerException
+from tritonclient.grpc import InferenceServerException
 
+from delayed_fusion.arrays import Ints
 from delayed_fusion.audio import chunks
 from delayed_fusion.errors import ServerError, UnavailableError
 from delayed_fusion.options import SAMPLE_RATE, Options
 from delayed_fusion.wire import MODEL
+from delayed_fusion_client import Connection
 
 MAX_INPUT_SECONDS = 3600
 _INPUT = "input.json"
@@ -85,7 +89,9 @@ class PerfAnalyzer:
         self._folder = folder
         self._chunk_seconds = write_input(folder / _INPUT, files, options)
 
-    def measure(self, url: str, streams: int, seconds: float, paced: bool = False) -> Measurement:
+    def measure(
+        self, server: Connection, streams: int, seconds: float, paced: bool = False
+    ) -> Measurement:
         """`streams` at once: each as fast as it is answered, or at real time if `paced`."""
         load = [f"--concurrency-range={streams}"]
         if paced:
@@ -93,17 +99,23 @@ class PerfAnalyzer:
             load = [rate, f"--num-of-sequences={streams}", "--serial-sequences"]
         first_id = secrets.randbits(60) + 1  # A START takes over a live stream with its id.
         command = [
-            *(self._binary, "-m", MODEL, "-u", url, "-i", "grpc", "--streaming", *load),
+            *(self._binary, "-m", MODEL, "-u", server.url, "-i", "grpc", "--streaming", *load),
             f"--input-data={_INPUT}",
             f"--sequence-id-range={first_id}:{first_id + 2**40}",
             f"--measurement-interval={round(1000 * seconds / _WINDOWS)}",
             "--stability-percentage=100000",
             *("-f", "report.csv"),
         ]
+        if server.uses_tls:
+            command.append("--ssl-grpc-use-ssl")
+        if server.ca_cert:
+            command.append(f"--ssl-grpc-root-certifications-file={Path(server.ca_cert).resolve()}")
+        for name, value in server.headers.items():
+            command += ["-H", f"{name}:{value}"]
         (report := self._folder / "report.csv").unlink(missing_ok=True)
-        before = _statistics(url)
+        before = _statistics(server)
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
-        after = _statistics(url)
+        after = _statistics(server)
         if done.returncode or not report.exists():
             lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
             raise ServerError(f"perf_analyzer failed: {' '.join(lines[-3:])}")
@@ -120,13 +132,19 @@ class PerfAnalyzer:
         )
 
 
-def _statistics(url: str) -> dict[str, np.ndarray]:
+def _statistics(server: Connection) -> dict[str, Ints]:
     """For each model: the clock and its time at work in nanoseconds, its rows, its batches."""
+
+    async def ask() -> Any:
+        async with server.open() as client:
+            return await client.get_inference_statistics(headers=server.headers, client_timeout=10)
+
     try:
-        with InferenceServerClient(url) as client:
-            models = client.get_inference_statistics(client_timeout=10).model_stats
+        models = asyncio.run(ask()).model_stats
     except InferenceServerException as error:
-        raise UnavailableError(f"cannot reach a server at {url}: {error.message()}") from None
+        raise UnavailableError(
+            f"cannot use the server at {server.url}: {error.message()}"
+        ) from None
     return {
         model.name: np.array(
             [

@@ -1,0 +1,29 @@
+"""How a repository is served: its limits, and where its models run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from delayed_fusion.options import Checked
+
+
+class Deployment(Checked):
+    backend: Literal["onnxruntime", "tensorrt"] = Field(
+        "onnxruntime", description="What runs the encoder. tensorrt needs --device cuda."
+    )
+    encoder_gpu: int = Field(0, ge=0, description="The encoder's GPU.")
+    llm_gpus: str = Field(
+        "0", pattern=r"^\d+(,\d+)*$", description="The LLM's GPU, or several to shard it over: 1,2."
+    )
+    search_instances: int = Field(1, ge=1, le=64, description="Processes that run the search.")
+    max_streams: int = Field(1024, ge=1, le=8192, description="Streams at once.")
+    max_idle_seconds: float = Field(
+        120, ge=1, le=3600, description="Time between a stream's chunks."
+    )
+    max_queue_seconds: float = Field(
+        3600, ge=1, description="Of one stream's windows, waiting for the encoder."
+    )
+
+    @property
+    def llm_devices(self) -> list[int]:
+        return list(dict.fromkeys(map(int, self.llm_gpus.split(","))))

@@ -1,0 +1,80 @@
+"""A stream on stock tritonclient, and `serve` as a process."""
+
+import json
+import queue
+import re
+import secrets
+import subprocess
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import tritonclient.grpc as grpc
+from tritonclient.utils import np_to_triton_dtype
+
+from tests.helpers import COMMAND
+
+ANY_PORTS = ["--grpc-port", "0", "--http-port", "0", "--metrics-port", "0"]
+
+
+def tensor(name, values):
+    return grpc.InferInput(
+        name, values.shape, np_to_triton_dtype(values.dtype)
+    ).set_data_from_numpy(values)
+
+
+class Stream:
+    def __init__(self, server, options=None):
+        self.triton = grpc.InferenceServerClient(server) if isinstance(server, str) else server
+        self.id = secrets.randbits(62) + 1
+        self.options = options
+        self.started = False
+
+    def request(self, chunk, end, offset=None):
+        inputs = [tensor("AUDIO", chunk[None])]
+        if self.options and not self.started:
+            inputs.append(tensor("OPTIONS", np.array([[json.dumps(self.options)]], object)))
+        if offset is not None:
+            inputs.append(tensor("OFFSET", np.array([[offset]], np.int64)))
+        flags = {"sequence_id": self.id, "sequence_start": not self.started, "sequence_end": end}
+        self.started = True
+        return {"model_name": "transcribe", "inputs": inputs, **flags}
+
+    def send(self, chunk, end=False, offset=None):
+        return text_of(self.triton.infer(**self.request(chunk, end, offset), client_timeout=100))
+
+    def burst(self, chunks):
+        """Send all the chunks without waiting. Returns each one's text or error."""
+        answers = queue.Queue()
+        self.triton.start_stream(lambda result, error: answers.put(error or text_of(result)))
+        for chunk in chunks:
+            self.triton.async_stream_infer(**self.request(chunk, end=chunk is chunks[-1]))
+        found = [answers.get(timeout=100) for _ in chunks]
+        self.triton.stop_stream()
+        return found
+
+    def send_all(self, samples, size):
+        starts = range(0, len(samples), size)
+        return "".join(self.send(samples[i : i + size], end=i == starts[-1]) for i in starts)
+
+
+def text_of(result):
+    return result.as_numpy("TEXT").item().decode()
+
+
+@contextmanager
+def serve(repository):
+    """The process, and its gRPC address."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "serve", repository, *ANY_PORTS], **pipes) as process:
+        try:
+            yield process, re.match(r"Ready: gRPC on (\S+),", process.stdout.readline())[1]
+        finally:
+            process.terminate()
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
