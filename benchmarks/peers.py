@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import groupby
@@ -62,7 +63,7 @@ def pyctcdecode(vocabulary: Vocabulary, asr: str, text: Path | None, *given: flo
     labels = [mark * starts + piece or chr(0xE000 + i) for i, (starts, piece) in enumerate(pairs)]
     labels[vocabulary.blank] = ""
     model = text and str(_ngram(asr, text, words=True))
-    decoder = build_ctcdecoder(labels, model, alpha=alpha, beta=beta, unk_score_offset=-3)
+    decoder = build_ctcdecoder(labels, model, alpha=alpha, beta=beta, unk_score_offset=-1)
     return partial(decoder.decode, beam_width=beam, beam_prune_logp=-margin, token_min_logp=-margin)
 
 
@@ -116,10 +117,16 @@ def _ngram(asr: str, text: Path, words: bool) -> Path:
         vocabulary, rows = as_labels(text.read_text().splitlines(), asr)
         spell = vocabulary.spell if words else lambda row: " ".join(f"l{label}" for label in row)
         order = 3 if words or len(vocabulary) > 100 else 6
-        model = ArpaBoLM(max_order=order, smoothing_method="kneser_ney")
+        model = ArpaBoLM(max_order=order)
         model.read_corpus(io.StringIO("\n".join(map(spell, rows))))
         model.compute()
-        model.write_file(str(folder / "model.arpa"))
+        model.write(arpa := io.StringIO())
+        # KenLM takes no header before the counts, and wants tabs around each n-gram.
+        body = "".join(arpa.getvalue().partition("\\data\\")[1:])
+        entry = re.compile(r"^(-?[\d.]+)\s(.+?)(\s-?[\d.]+)? *$", re.MULTILINE)
+        body = entry.sub(lambda m: "\t".join(g.strip() for g in m.groups() if g), body)
+        body = re.sub(r"ngram 1=(\d+)", lambda m: f"ngram 1={int(m[1]) + 1}", body)
+        (folder / "model.arpa").write_text(body.replace("1-grams:\n", "1-grams:\n-6\t<unk>\n"))
 
     return cached("peer", [asr, identity(str(text)), words], fill) / "model.arpa"
 

@@ -67,7 +67,9 @@ def measure(speech: Path, family: str, asr: str, axes) -> tuple[list[str], list[
             rescored = against_first(name, ["rescore", *DELAYED])
             sections.append(f"### {family} on {name}\n\n{comparison(found, rescored)}")
             verdicts.append((family, name, *verdict(found, rescored)))
-        subset = against_first(SETS[0], ["greedy", "shallow", "shortest", "adaptive"], SHALLOW_EVERY)
+        subset = against_first(
+            SETS[0], ["greedy", "shallow", "shortest", "adaptive"], SHALLOW_EVERY
+        )
         title = f"### {family} with shallow fusion, on every {SHALLOW_EVERY}th clip of {SETS[0]}"
         sections.append(f"{title}\n\n{comparison(subset, {})}")
 

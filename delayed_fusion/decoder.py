@@ -10,7 +10,10 @@ from delayed_fusion.options import Options
 from delayed_fusion.results import Stats, Transcript
 from delayed_fusion.search.beam_search import BeamSearch
 from delayed_fusion.search.driver import drive_one
-from delayed_fusion.search.fusion import Scoring
+from delayed_fusion.search.text_scorer import Scoring
+from delayed_fusion.text.writer import Writer
+
+_NO_LLM = Options(fusion="none")
 
 
 class Decoder:
@@ -25,9 +28,9 @@ class Decoder:
 
     def decode(self, log_probs: ArrayLike, options: Options | None = None) -> Transcript:
         """Decode [frames, labels] natural-log probabilities, or logits."""
-        options = (options or Options()).over(Options() if self._llm else Options(fusion="none"))
+        options = (options or Options()).with_defaults(Options() if self._llm else _NO_LLM)
         if options.uses_llm and not self._llm:
-            raise RequestError(f"fusion {options.fusion!r} needs an LLM, and none was given")
+            raise RequestError(f"{options.llm_use} needs an LLM, and none was given")
         if options.nlm_weight:
             raise RequestError("option 'nlm_weight' needs a Recognizer or a server")
         frames = np.asarray(log_probs, np.float32)
@@ -38,12 +41,14 @@ class Decoder:
         tokenizer = self._llm.tokenizer if self._llm else None
         search = BeamSearch(self._vocabulary, options, tokenizer, self._frame_seconds)
 
-        def run() -> Scoring[None]:
+        writer = Writer(self._vocabulary, options, tokenizer)
+
+        def run() -> Scoring[Transcript]:
             yield from search.advance(frames, 0)
             yield from search.finish()
+            final = search.take_final()
+            words = yield from writer.push(final.words, last=True)
+            stats = Stats(len(frames) * self._frame_seconds) + search.language.stats + writer.stats
+            return Transcript(" ".join(w.word for w in words), words, final.alternatives, stats)
 
-        drive_one(run(), self._llm.score if self._llm else lambda _: [])
-        final = search.take_final()
-        stats = Stats(len(frames) * self._frame_seconds) + search.language.stats
-        text = " ".join(word.word for word in final.words)
-        return Transcript(text, final.words, final.alternatives, stats)
+        return drive_one(run(), self._llm.score if self._llm else lambda _: [])

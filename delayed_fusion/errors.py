@@ -14,7 +14,7 @@ class RequestError(DelayedFusionError):
 
 
 class DatasetError(DelayedFusionError):
-    """A manifest, or a folder of references, is malformed."""
+    """A manifest, a folder of references or another text file is malformed."""
 
 
 class ModelError(DelayedFusionError):

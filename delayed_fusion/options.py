@@ -2,13 +2,17 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from delayed_fusion.errors import RequestError
+from delayed_fusion.text.typed import tidy
 
 SAMPLE_RATE = 16_000
 MAX_CHUNK_SECONDS = 120
+MAX_TERM_CHARACTERS, MAX_HOTWORD_CHARACTERS = 100, 100_000
 MAX_JSON_BYTES = 2**20
+# Of audio that has been answered, no more than this is still waiting for its window.
+MAX_UNSEARCHED_SECONDS = 40
 FILE_CHUNK_SECONDS = 10.0
 IN_FLIGHT = 16  # Files at a time. Those in flight share their LLM calls.
 # A client cuts its chunks by these, so an export cannot change their defaults.
@@ -45,7 +49,7 @@ class Checked(BaseModel):
         name = problem["loc"][0]
         if problem["type"] == "extra_forbidden":
             return RequestError(f"unknown option {name!r}; known: {', '.join(cls.model_fields)}")
-        return RequestError(f"option {name!r}: {problem['msg']}")
+        return RequestError(f"option {name!r}: {problem['msg'].removeprefix('Value error, ')}")
 
 
 class Options(Checked):
@@ -80,6 +84,7 @@ class Options(Checked):
         0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
     )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
+    punctuate: bool = Field(False, description="Restore case and punctuation, with the LLM.")
     share_cache: bool = Field(
         True,
         description="Let streams with the same text share the LLM's cache. Off for benchmarks.",
@@ -92,6 +97,23 @@ class Options(Checked):
         SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
     )
 
+    @field_validator("context")
+    @classmethod
+    def _tidy_context(cls, context: str) -> str:
+        return tidy(context)
+
+    @field_validator("hotwords")
+    @classmethod
+    def _tidy_hotwords(cls, terms: tuple[str, ...]) -> tuple[str, ...]:
+        if sum(map(len, terms)) > MAX_HOTWORD_CHARACTERS:
+            raise ValueError(f"past the limit of {MAX_HOTWORD_CHARACTERS} characters in all")
+        terms = tuple(filter(None, map(tidy, terms)))
+        if len(longest := max(terms, key=len, default="")) > MAX_TERM_CHARACTERS:
+            raise ValueError(
+                f"{longest[:30]!r}... is past the limit of {MAX_TERM_CHARACTERS} characters"
+            )
+        return terms
+
     def to_json(self) -> str:
         """Only the fields that were given, so that the rest keep the receiver's defaults."""
         return self.model_dump_json(exclude_unset=True)
@@ -100,9 +122,24 @@ class Options(Checked):
         """`defaults`, with the fields that were given here replaced."""
         return defaults.model_copy(update=self.model_dump(exclude_unset=True))
 
+    def with_defaults(self, defaults: "Options") -> "Options":
+        """As `over`, but a search that is tuned for one answer is widened to give `nbest`."""
+        if (count := self.over(defaults).nbest) > 1:
+            wider = Options(beam=max(defaults.beam, 2 * count), margin=max(defaults.margin, 8))
+            defaults = wider.over(defaults)
+        return self.over(defaults)
+
+    @property
+    def fuses(self) -> bool:
+        return self.fusion != "none" and self.lm_weight > 0
+
     @property
     def uses_llm(self) -> bool:
-        return self.fusion != "none" and self.lm_weight > 0
+        return self.fuses or self.punctuate
+
+    @property
+    def llm_use(self) -> str:
+        return f"fusion {self.fusion!r}" if self.fuses else "option 'punctuate'"
 
     @property
     def step_seconds(self) -> float:

@@ -19,7 +19,7 @@ from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.repository import ENCODER, GRAPH, Manifest
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion.search.driver import drive, drive_one
-from delayed_fusion.search.fusion import Scoring
+from delayed_fusion.search.text_scorer import Scoring
 from delayed_fusion.stream import StreamDecoder
 
 # Of a file, this many chunks are on their way through the encoder while one is searched.

@@ -61,13 +61,9 @@ class Manifest(BaseModel):
 
     def resolve(self, options: Options) -> Options:
         """A request's options over this repository's defaults."""
-        defaults = self.defaults
-        if (count := options.over(defaults).nbest) > 1:  # A search for one answer leaves few others.
-            wider = Options(beam=max(defaults.beam, 2 * count), margin=max(defaults.margin, 8))
-            defaults = wider.over(defaults)
-        options = options.over(defaults)
+        options = options.with_defaults(self.defaults)
         if options.uses_llm and self.llm_spec is None:
-            raise RequestError(f"fusion {options.fusion!r} needs an LLM, and this export has none")
+            raise RequestError(f"{options.llm_use} needs an LLM, and this export has none")
         if options.nlm_weight and self.nlm is None:
             raise RequestError("option 'nlm_weight' needs an export that was made with --nlm")
         return options

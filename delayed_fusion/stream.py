@@ -6,11 +6,12 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.tokenizer import Tokenizer
-from delayed_fusion.options import SAMPLE_RATE, Options
-from delayed_fusion.results import Stats, Update
+from delayed_fusion.options import MAX_UNSEARCHED_SECONDS, SAMPLE_RATE, Options
+from delayed_fusion.results import Stats, Update, join_text
 from delayed_fusion.search.beam_search import BeamSearch
-from delayed_fusion.search.fusion import Scoring
 from delayed_fusion.search.nlm import Lstm
+from delayed_fusion.search.text_scorer import Scoring
+from delayed_fusion.text.writer import Writer
 
 # A live phrase has ended when the encoder has heard nothing for this long past its look-ahead.
 ENDPOINT_SECONDS = 0.2
@@ -28,6 +29,7 @@ class StreamDecoder:
         self._spec = spec
         self._joiner = Joiner(spec)
         self._search = BeamSearch(spec.vocabulary, options, tokenizer, spec.frame_seconds, nlm)
+        self._writer = Writer(spec.vocabulary, options, tokenizer)
         self._windows = 0
         self._encoded_samples = 0
         self._partial = ""
@@ -42,13 +44,19 @@ class StreamDecoder:
             yield from self._decode(window, log_probs)
 
         final = self._search.take_final()
-        text = " ".join(word.word for word in final.words)
+        # While there is partial text, or audio that the search has not had, more words may come.
+        unsearched = 0 if self.options.stream else MAX_UNSEARCHED_SECONDS * SAMPLE_RATE
+        heard = 0 if self._partial else max(window.end, window.received - unsearched)
+        words = yield from self._writer.push(final.words, heard / SAMPLE_RATE, window.last)
+        text = " ".join(word.word for word in words)
         if text and self._has_text:
             text = f" {text}"
         self._has_text |= bool(text)
         audio = Stats(window.received / SAMPLE_RATE, self._encoded_samples / SAMPLE_RATE)
-        stats = audio + self._search.language.stats
-        return Update(text, self._partial, final.words, final.alternatives, stats)
+        stats = audio + self._search.language.stats + self._writer.stats
+        return Update(
+            text, join_text(self._writer.held, self._partial), words, final.alternatives, stats
+        )
 
     def _decode(self, window: Window, log_probs: Floats) -> Scoring[None]:
         options, search = self.options, self._search

@@ -13,6 +13,7 @@ from delayed_fusion.deployment import Deployment
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Options
 from delayed_fusion.settings import read_settings
+from delayed_fusion.text.typed import read_lines
 from delayed_fusion_export import Recipe
 
 Result = TypeVar("Result")
@@ -26,9 +27,7 @@ def flags(
 
     The command gets a `model` on which only the flags that were given are set.
     """
-    fields = {
-        key: field for key, field in model.model_fields.items() if key not in (*omit, "hotwords")
-    }
+    fields = {key: field for key, field in model.model_fields.items() if key not in omit}
     parameters = []
     for key, field in fields.items():
         word = key.replace("_", "-")
@@ -50,11 +49,25 @@ def flags(
 def option_flags(
     name: str, panel: str, omit: tuple[str, ...]
 ) -> Callable[[Command[Result]], Command[Result]]:
-    """`flags` for `Options`, and --settings for a file of them that the flags override."""
-    flag = typer.Option(help="A file of these options, as tune writes it.", rich_help_panel=panel)
+    """`flags` for `Options`, and the flags that read options from files."""
+    files = {
+        "hotwords": "A file of names and phrases to favour, one a line.",
+        "context_file": "A file to take --context from.",
+        "settings": "A file of these options, as tune writes it. Flags override it.",
+    }
 
     def decorate(command: Command[Result]) -> Command[Result]:
-        def wrapper(settings: Path | None, **values: Any) -> Result:
+        def wrapper(
+            hotwords: Path | None, context_file: Path | None, settings: Path | None, **values: Any
+        ) -> Result:
+            if hotwords:
+                terms = [line for _, line in read_lines(hotwords)]
+                values[name] = Options(hotwords=terms).over(values[name])
+            if context_file:
+                if values[name].context:
+                    raise RequestError("give --context or --context-file, not both")
+                text = " ".join(line for _, line in read_lines(context_file))
+                values[name] = Options(context=text).over(values[name])
             if settings:
                 stored = read_settings(settings)
                 for key in stored.model_fields_set.intersection(omit):
@@ -64,9 +77,12 @@ def option_flags(
 
         parameters = [
             *inspect.signature(command).parameters.values(),
-            _keyword("settings", Path, flag),
+            *(
+                _keyword(key, Path, typer.Option(help=text, rich_help_panel=panel))
+                for key, text in files.items()
+            ),
         ]
-        return flags(name, Options, panel, omit)(_disguise(wrapper, command, parameters))
+        return flags(name, Options, panel, (*omit, *files))(_disguise(wrapper, command, parameters))
 
     return decorate
 

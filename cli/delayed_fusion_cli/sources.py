@@ -1,20 +1,47 @@
-"""Audio that is read as it comes, and ends cleanly at Ctrl-C."""
+"""The inputs of `transcribe`: audio that is read as it comes, and ends cleanly at Ctrl-C."""
 
+import mimetypes
 import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from queue import Empty, Queue
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import decode
+from delayed_fusion.errors import AudioError
 from delayed_fusion.options import SAMPLE_RATE
 
 STDIN = "-"
 # Minutes of a microphone, at the size that FFmpeg cuts it in.
 _BACKLOG_PIECES = 4096
 _SAMPLES_AFTER_STOP = 5 * SAMPLE_RATE
+# What lies beside recordings, and Python's table of types does not know.
+_NOT_AUDIO = {".cue", ".db", ".docx", ".ini", ".jsonl", ".log", ".md", ".srt", ".vtt", ".webp"}
+
+
+def find_inputs(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
+    """Each input, with its place under an output folder. A folder gives all that may be audio."""
+    types = mimetypes.MimeTypes()
+    for name in names:
+        if name == STDIN or not (folder := Path(name)).is_dir():
+            yield name, Path("stdin" if name == STDIN else Path(name).name or "unnamed")
+            continue
+        places = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+        if places := [place for place in places if _may_be_audio(place, types)]:
+            yield from ((str(folder / place), place) for place in places)
+        else:
+            yield name, Path("unnamed")  # Reading it says that it is empty.
+
+
+def _may_be_audio(place: Path, types: mimetypes.MimeTypes) -> bool:
+    hidden = any(part.startswith(".") for part in place.parts)
+    kind = types.guess_type(f"/{place.name}")[0] or "audio"
+    return not (hidden or place.suffix.lower() in _NOT_AUDIO) and kind.startswith(
+        ("audio", "video")
+    )
 
 
 @contextmanager
@@ -65,6 +92,8 @@ def listen_to_stdin(stop: threading.Event) -> Iterator[Floats]:
 
 
 def read_file(name: str, stop: threading.Event) -> Iterator[Floats]:
+    if Path(name).is_dir():
+        raise AudioError(f"{name}: the folder holds no audio or video")
     for piece in decode(name):
         if stop.is_set():
             return

@@ -1,11 +1,11 @@
 """`delayed-fusion transcribe`"""
 
-import json
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,18 +13,19 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError, UnavailableError
 from delayed_fusion.options import Options
 from delayed_fusion.results import Transcript, Update
+from delayed_fusion.text.subtitles import subtitles
 from delayed_fusion_cli import sources
 from delayed_fusion_cli.captions import show_captions
 from delayed_fusion_cli.console import complain, printable, progress_bar
 from delayed_fusion_cli.engines import Remote, Repository, open_engine
 from delayed_fusion_cli.flags import flags, model_flags, option_flags
+from delayed_fusion_cli.outputs import Format, output_paths, render, write_whole
 from delayed_fusion_export import Recipe
 
 if TYPE_CHECKING:
     from delayed_fusion import Recognizer
     from delayed_fusion_client import Client
 
-Format = Literal["text", "json"]
 Inputs = list[tuple[str, Iterator[Floats]]]
 
 
@@ -32,9 +33,14 @@ Inputs = list[tuple[str, Iterator[Floats]]]
 @model_flags
 @flags("remote", Remote, "Server")
 def transcribe(
-    audio: Annotated[list[str], typer.Argument(help="Audio or video files. - reads a pipe.")],
+    audio: Annotated[
+        list[str], typer.Argument(help="Audio or video files, or folders. - reads a pipe.")
+    ],
     repository: Repository = None,
     format_: Annotated[Format, typer.Option("--format", help="json is one line a file.")] = "text",
+    output_dir: Annotated[
+        Path | None, typer.Option(help="Write a file for each input here.")
+    ] = None,
     realtime: Annotated[
         bool, typer.Option("--realtime", help="Read at the pace of speech.")
     ] = False,
@@ -46,9 +52,28 @@ def transcribe(
     """Transcribe files, in this process or on a server."""
     if audio.count(sources.STDIN) > 1:
         raise RequestError("standard input can be read only once")
+    names, places = zip(*sources.find_inputs(audio), strict=True)
+    if format_ in ("srt", "vtt"):
+        if len(names) > 1 and not output_dir:
+            raise RequestError(f"several inputs in --format {format_} need an --output-dir")
+        options = options.over(Options(punctuate=recipe.llm != "none"))
+    if output_dir:
+        output_dir.mkdir(parents=True, exist_ok=True)
+    targets = output_paths(places, format_)
+    if format_ != "json":  # A subtitle file is UTF-8 whatever the locale, and text must not fail.
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+    def deliver(index: int, result: Transcript) -> None:
+        text = render(names[index], result, format_)
+        if output_dir:
+            write_whole(output_dir / targets[index], text)
+            text = printable(str(output_dir / targets[index])) + "\n"
+        label = _label(names[index], inputs) if format_ == "text" or output_dir else ""
+        print(label + text, end="", flush=True)
+
     stop = threading.Event()
     inputs: Inputs = []
-    for name in audio:
+    for name in names:
         pieces = (
             sources.listen_to_stdin(stop)
             if name == sources.STDIN
@@ -60,15 +85,18 @@ def transcribe(
         open_engine(remote.connection(), repository, recipe, options.uses_llm) as engine,
         sources.stop_at_interrupt(stop) if live else nullcontext(),
     ):
-        if options.stream and format_ == "text":
-            failures = _caption(engine, inputs, options, stop)
+        if options.stream and format_ != "json" and not output_dir:
+            failures = _caption(engine, inputs, options, format_, stop)
         else:
-            failures = _transcribe(engine, inputs, options, format_)
+            failures = _transcribe(engine, inputs, options, deliver)
     return 130 if stop.is_set() else int(failures > 0)
 
 
 def _transcribe(
-    engine: "Client | Recognizer", inputs: Inputs, options: Options, format_: Format
+    engine: "Client | Recognizer",
+    inputs: Inputs,
+    options: Options,
+    deliver: Callable[[int, Transcript], None],
 ) -> int:
     failures = 0
     heard = [0.0] * len(inputs)
@@ -80,25 +108,39 @@ def _transcribe(
             progress.update(task, description=f"files, {sum(heard) / 60:.1f} min of audio")
 
         results = engine.transcribe_many([pieces for _, pieces in inputs], options, on_update=show)
-        for (name, _), result in zip(inputs, results, strict=True):
+        for index, result in enumerate(results):
             progress.advance(task)
-            if not isinstance(result, Transcript):
-                failures += _report(name, result)
-            elif format_ == "json":
-                print(json.dumps({"file": name, **asdict(result)}), flush=True)
-            else:
-                print(_label(name, inputs) + result.text, flush=True)
+            if isinstance(result, DelayedFusionError):
+                failures += _report(inputs[index][0], result)
+                continue
+            try:
+                deliver(index, result)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                complain(f"{inputs[index][0]}: cannot write its output: {error.strerror}")
+                failures += 1
     return failures
 
 
 def _caption(
-    engine: "Client | Recognizer", inputs: Inputs, options: Options, stop: threading.Event
+    engine: "Client | Recognizer",
+    inputs: Inputs,
+    options: Options,
+    format_: Format,
+    stop: threading.Event,
 ) -> int:
     failures = 0
     for name, pieces in inputs:
         try:
-            if not stop.is_set():
-                show_captions(engine.updates(pieces, options), _label(name, inputs))
+            if stop.is_set():
+                break
+            updates = engine.updates(pieces, options)
+            if format_ == "srt" or format_ == "vtt":
+                for cue in subtitles((w for update in updates for w in update.words), format_):
+                    print(cue, end="", flush=True)
+            else:
+                show_captions(updates, _label(name, inputs))
         except DelayedFusionError as error:
             failures += _report(name, error)
     return failures

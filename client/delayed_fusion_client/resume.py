@@ -15,13 +15,12 @@ import numpy as np
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import BusyError, UnavailableError
+from delayed_fusion.options import MAX_UNSEARCHED_SECONDS
 from delayed_fusion.results import Stats, Transcript, Update, Word
 from delayed_fusion_client.sequence import Sequence
 
 # Heard again before the last final word ends, so that the next one has its left context.
 _OVERLAP_SECONDS = 3
-# With no partial text, the server holds at most this much audio that it has not searched.
-_UNSEARCHED_SECONDS = 45
 _REPLAY_CHUNK_SECONDS = 30
 # A replay starts on the encoder's grid of frames, so that its words fall where they did.
 _GRID_SECONDS = 0.08
@@ -56,7 +55,7 @@ class ResumingSequence:
         if update.words:
             self._keep_from = max(self._keep_from, update.words[-1].end - _OVERLAP_SECONDS)
         if not update.partial:
-            self._keep_from = max(self._keep_from, self._sent / self._rate - _UNSEARCHED_SECONDS)
+            self._keep_from = max(self._keep_from, self._sent / self._rate - MAX_UNSEARCHED_SECONDS)
         while len(self._tape) > 1 and self._tape_start + len(self._tape[0]) <= self._replay_start:
             self._tape_start += len(self._tape.popleft())
         return update

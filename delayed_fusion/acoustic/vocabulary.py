@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 
 from delayed_fusion.errors import RequestError
+from delayed_fusion.text.typed import tidy
 
 _WORD_MARKS = "▁| "
-_APOSTROPHES = str.maketrans("\u2018\u2019\u02bc`\xb4", "'''''")
+MARKS = ".,?!;:"
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 
 
@@ -36,15 +38,26 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.spelling)
 
+    @cached_property
+    def is_bare(self) -> bool:
+        """It writes a script that has capitals, but writes neither those nor punctuation."""
+        cased = [letter for letter in self.letters if letter.lower() != letter.upper()]
+        mostly = 2 * len(cased) > len(self.letters)
+        return mostly and "".join(cased).islower() and self.letters.isdisjoint(MARKS)
+
     def spell(self, labels: Sequence[int]) -> str:
         """The text of labels that are already collapsed, with a space before each new word."""
         return "".join(" " * self.starts_word[label] + self.spelling[label] for label in labels)
 
     def normalize(self, text: str) -> str:
         """`text` as this model would write it. Letters that it cannot write stay as they are."""
-        text = unicodedata.normalize("NFC", text.translate(_APOSTROPHES))
+        text = tidy(text)
         nearest = {ord(char): self._nearest(char) for char in set(text)}
         return " ".join(text.translate(nearest).split())
+
+    def spoken(self, term: str) -> str:
+        """A hotword as this model would write it, without the marks that it may put around."""
+        return " ".join(self.normalize(term).translate(dict.fromkeys(map(ord, MARKS))).split())
 
     def _nearest(self, char: str) -> str:
         bare = "".join(
@@ -54,7 +67,7 @@ class Vocabulary:
             if self.letters.issuperset(form):
                 return form
         category = unicodedata.category(char)
-        if category == "Cf" or char == "'":  # Such as a soft hyphen, which splits no word.
+        if category == "Cf" or char == "'":
             return ""
         # Punctuation that the model lacks is not spoken, but for the marks that stand for words.
         return " " if category[0] in "PZ" and char not in "&@%#" else char

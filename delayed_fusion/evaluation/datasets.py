@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delayed_fusion.errors import DatasetError
+from delayed_fusion.text.typed import read_lines
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,6 @@ def read_dataset(path: Path) -> list[Utterance]:
         if not utterance.audio.is_file():
             raise DatasetError(f"{utterance.origin}: the audio {utterance.audio} is missing")
     return utterances
-
-
-def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after its file and number."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise DatasetError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DatasetError(f"{path}:{line}: not UTF-8; save the file in that encoding") from error
-    for number, line_text in enumerate(text.split("\n"), 1):
-        if line_text.strip():
-            yield f"{path}:{number}", line_text
 
 
 def _nemo(path: Path) -> Iterator[Utterance]:

@@ -20,7 +20,7 @@ def tune(start: Options, wer: Callable[[Options], float]) -> Options:
 
     Only a strict gain moves it, so the result is never worse than `start` on the same data.
     """
-    axes = {**(_LLM if start.uses_llm else {}), **(_NLM if start.nlm_weight else {})}
+    axes = {**(_LLM if start.fuses else {}), **(_NLM if start.nlm_weight else {})}
     measure = cache(wer)
     best = Options(**{name: getattr(start, name) for name in axes}).over(start)
     for halving in range(_HALVINGS + 1):

@@ -12,10 +12,11 @@ from delayed_fusion.options import Options
 from delayed_fusion.results import Alternative, Word, concatenate
 from delayed_fusion.search.beam import CtcBeam
 from delayed_fusion.search.driver import drive_one
-from delayed_fusion.search.fusion import LanguageScore, Scoring
+from delayed_fusion.search.fusion import LanguageScore
 from delayed_fusion.search.hypothesis import Words, agreed_words, shared_prefix
 from delayed_fusion.search.nlm import Lstm
 from delayed_fusion.search.tables import Wake
+from delayed_fusion.search.text_scorer import Scoring
 from delayed_fusion.search.triggers import TRIGGERS
 
 # Past this many words the older half is made final, which bounds memory and the LLM's input.
@@ -46,7 +47,7 @@ class BeamSearch:
         self._labels = len(vocabulary)
         self._options = options
         self._frame_seconds = frame_seconds
-        self._trigger = TRIGGERS[options.fusion if options.uses_llm else "none"](
+        self._trigger = TRIGGERS[options.fusion if options.fuses else "none"](
             options, self.language
         )
         self._lookahead_words = self._trigger.lookahead_words if options.nbest == 1 else None
@@ -75,7 +76,7 @@ class BeamSearch:
         """Make every word final. The search can go on, with these words as its context."""
         beam, wanted = self.beam, self._options.nbest
         beam.close()
-        if self._options.uses_llm:
+        if self._options.fuses:
             rivals = beam.rivals()
             if len(rivals) > 1 or (wanted > 1 and rivals[0].count):
                 skipped = self._words_to_skip(rivals)
@@ -102,7 +103,7 @@ class BeamSearch:
         """Make at least the best hypothesis's first `count` words final."""
         beam = self.beam
         if agreed_words(rivals := beam.rivals()) < count:
-            if self._options.uses_llm and any(words.unscored for words in rivals):
+            if self._options.fuses and any(words.unscored for words in rivals):
                 yield from self._fuse()
             chosen = beam.rivals()[0].text.split()[:count]
             beam.keep(lambda text: text.split()[: len(chosen)] == chosen)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from delayed_fusion.errors import DelayedFusionError, ModelError
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
-from delayed_fusion.search.fusion import Scoring
+from delayed_fusion.search.text_scorer import Scoring
 
 T = TypeVar("T")
 # An exception's message may quote a transcript, so only its place is logged.

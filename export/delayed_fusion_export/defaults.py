@@ -5,15 +5,23 @@ from delayed_fusion.options import Options
 
 # By the kind of features and the number of labels, so that a copy in a folder is known too.
 _TUNED = {
-    ("log_mel", 1025): Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
+    ("log_mel", 1025): Options(
+        beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25
+    ),
     ("waveform", 32): Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }
-_WITH_NLM = Options(nlm_weight=0.1, nlm_bonus=0.1)
+_TUNED_NLM = {
+    ("log_mel", 1025): Options(nlm_weight=0.15, nlm_bonus=0.4),
+    ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
+}
 
 
 def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool) -> Options:
-    """Any other model gets the cautious weights that `Options` declares."""
-    options = _TUNED.get((spec.features.kind, len(spec.labels)), Options())
+    """Any other model gets cautious weights, such as those that `Options` declares."""
+    family = spec.features.kind, len(spec.labels)
+    options = _TUNED.get(family, Options())
     if not has_llm:
         options = Options(fusion="none").over(options)
-    return _WITH_NLM.over(options) if has_nlm else options
+    if has_nlm:
+        options = _TUNED_NLM.get(family, Options(nlm_weight=0.1, nlm_bonus=0.1)).over(options)
+    return options

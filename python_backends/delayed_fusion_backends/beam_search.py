@@ -13,7 +13,7 @@ from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion.repository import LLM, Manifest
 from delayed_fusion.search.beam_search import compile_search
 from delayed_fusion.search.driver import drive
-from delayed_fusion.search.fusion import Scoring
+from delayed_fusion.search.text_scorer import Scoring
 from delayed_fusion.stream import StreamDecoder
 from delayed_fusion.wire import pack_update
 from delayed_fusion_backends import metrics

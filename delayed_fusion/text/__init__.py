@@ -1,0 +1,1 @@
+"""From the search's words to text that people read."""

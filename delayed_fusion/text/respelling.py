@@ -1,0 +1,74 @@
+"""Gives hotwords back the spelling and case that the user wrote."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from delayed_fusion.acoustic.vocabulary import MARKS, Vocabulary
+from delayed_fusion.results import Word
+
+Key = tuple[str, ...]
+
+
+class Unit(NamedTuple):
+    """One word, or a hotword's words, which no mark may part. A `fixed` one keeps its case."""
+
+    words: tuple[Word, ...]
+    fixed: bool = False
+
+    @property
+    def text(self) -> str:
+        return " ".join(word.word for word in self.words)
+
+
+class Respeller:
+    """`held` are the words that may yet turn out to begin a phrase."""
+
+    def __init__(self, vocabulary: Vocabulary, terms: tuple[str, ...]) -> None:
+        self._terms, self._beginnings = _index(vocabulary, terms)
+        self.held: list[Word] = []
+
+    def push(self, words: Iterable[Word], flush: bool) -> list[Unit]:
+        self.held += words
+        heard = tuple(word.word.strip(MARKS).lower() for word in self.held)
+        units, start = [], 0
+        while start < len(heard):
+            end = start + 1
+            while end < len(heard) and heard[start:end] in self._beginnings:
+                end += 1
+            if not flush and heard[start:end] in self._beginnings:
+                break
+            while end > start + 1 and heard[start:end] not in self._terms:
+                end -= 1
+            units.append(self._respell(self.held[start:end], heard[start:end]))
+            start = end
+        del self.held[:start]
+        return units
+
+    def _respell(self, words: list[Word], key: Key) -> Unit:
+        if key not in self._terms:
+            return Unit(tuple(words))
+        # A model that punctuates may have put a mark after the term.
+        last = words[-1].word
+        mark = last[len(last.rstrip(MARKS)) :]
+        written = []
+        for form, count in self._terms[key]:
+            part, words = words[:count], words[count:]
+            form += "" if words or form.endswith(mark) else mark
+            confidence = round(prod(word.confidence for word in part), 4)
+            written.append(Word(form, part[0].start, part[-1].end, confidence))
+        return Unit(tuple(written), fixed=not all(word.word.islower() for word in written))
+
+
+@lru_cache(16)
+def _index(
+    vocabulary: Vocabulary, terms: tuple[str, ...]
+) -> tuple[dict[Key, list[tuple[str, int]]], set[Key]]:
+    """Each term's written words, with how many spoken ones each is; and every unfinished term."""
+    index: dict[Key, list[tuple[str, int]]] = {}
+    for term in terms:
+        parts = [(form, vocabulary.spoken(form).lower().split()) for form in term.split()]
+        key = tuple(word for _, spoken in parts for word in spoken)
+        index.setdefault(key, [(form, len(spoken)) for form, spoken in parts if spoken])
+    return index, {key[:count] for key in index for count in range(1, len(key))}

@@ -1,0 +1,102 @@
+"""SRT and WebVTT, in cues that are easy to read."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from delayed_fusion.results import Word
+
+LINE_LETTERS = 42
+MAX_SECONDS, MIN_SECONDS = 7.0, 1.0
+PAUSE_SECONDS = 1.0
+LETTERS_A_SECOND = 17
+# A sentence this short shares a cue with the next.
+_SHORT_LETTERS = 12
+_STOPS = tuple(".?!。")
+
+
+class Cue(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+
+
+def subtitles(words: Iterable[Word], kind: Literal["srt", "vtt"]) -> Iterator[str]:
+    """The file's text, a cue at a time, as soon as `words` allow."""
+    if kind == "vtt":
+        yield "WEBVTT\n\n"
+    escape, comma = (_escape_srt, ",") if kind == "srt" else (_escape_vtt, ".")
+    for number, cue in enumerate(cues(words), 1):
+        times = " --> ".join(_clock(time, comma) for time in (cue.start, cue.end))
+        yield "\n".join([str(number), times, *map(escape, cue.lines), "", ""])
+
+
+def cues(words: Iterable[Word]) -> Iterator[Cue]:
+    held: list[Word] = []
+    for word in words:
+        if held and _ends_cue(held, word):
+            yield _cue(held, word.start)
+            held = []
+        held.append(word)
+        while len(held) > 1 and not _fits(held):
+            cut = max(range(1, len(held)), key=lambda at: _merit(held, at) + at / len(held))
+            yield _cue(held[:cut], held[cut].start)
+            held = held[cut:]
+    if held:
+        yield _cue(held, float("inf"))
+
+
+def _ends_cue(held: list[Word], following: Word) -> bool:
+    if following.start - held[-1].end >= PAUSE_SECONDS:
+        return True
+    return held[-1].word.endswith(_STOPS) and len(_join(held)) > _SHORT_LETTERS
+
+
+def _fits(words: list[Word]) -> bool:
+    brief = words[-1].end - words[0].start <= MAX_SECONDS
+    return brief and max(map(len, _lines(words))) <= LINE_LETTERS
+
+
+def _merit(words: list[Word], at: int) -> float:
+    """How good a break before `words[at]` is: after a mark or a pause, and not too early."""
+    before = words[at - 1]
+    marked = not before.word[-1].isalnum()
+    early = len(_join(words[:at])) <= _SHORT_LETTERS
+    return 0.6 * marked + min(0.6, words[at].start - before.end) - early
+
+
+def _lines(words: list[Word]) -> list[str]:
+    if len(text := _join(words)) <= LINE_LETTERS or len(words) == 1:
+        return [text]
+
+    def cost(lines: list[str]) -> tuple[bool, int]:
+        longest = max(map(len, lines))
+        return longest > LINE_LETTERS, longest - 8 * (not lines[0][-1].isalnum())
+
+    return min(([_join(words[:at]), _join(words[at:])] for at in range(1, len(words))), key=cost)
+
+
+def _cue(words: list[Word], next_start: float) -> Cue:
+    """It stays for as long as it takes to read, if the next one leaves room."""
+    start, reading = words[0].start, max(MIN_SECONDS, len(_join(words)) / LETTERS_A_SECOND)
+    end = min(max(words[-1].end + 0.3, start + reading), start + MAX_SECONDS, next_start)
+    return Cue(start, max(end, start + 0.001), _lines(words))
+
+
+def _join(words: list[Word]) -> str:
+    return " ".join(word.word for word in words)
+
+
+def _clock(seconds: float, comma: str) -> str:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}".replace(".", comma)
+
+
+def _escape_vtt(line: str) -> str:
+    return html.escape(line, quote=False)
+
+
+def _escape_srt(line: str) -> str:
+    """SRT has no escapes. An invisible word joiner keeps a player from seeing a tag or an arrow."""
+    return re.sub(r"[<{\\]|--(?=>)|&(?=[#\w]+;)", "\\g<0>\N{WORD JOINER}", line)
