@@ -1,16 +1,20 @@
 # NVIDIA's Triton image, with delayed-fusion installed into the Python that its backend embeds.
 FROM nvcr.io/nvidia/tritonserver:26.07-py3
 
-# Triton's Python backend is supported only with NumPy 1.
 COPY . /opt/delayed-fusion
-RUN python3 -m pip install --no-cache-dir "/opt/delayed-fusion[local]" "numpy<2" \
-    && useradd --create-home speech \
+RUN /opt/delayed-fusion/deploy/install \
+    && useradd --create-home --uid 10001 speech \
     && install -d -o speech /cache
 
-USER speech
-ENV DELAYED_FUSION_CACHE=/cache/exports HF_HOME=/cache/huggingface
+USER 10001
+ENV DELAYED_FUSION_CACHE=/cache/exports HF_HOME=/cache/huggingface NUMBA_CACHE_DIR=/cache/numba
 VOLUME /cache
 EXPOSE 8000 8001 8002
 
-# This is the container's own interface. `docker run -p` decides who can reach it.
-ENTRYPOINT ["delayed-fusion", "serve", "--host", "0.0.0.0"]
+# The metrics port opens once every model is warm, and needs neither TLS nor the secret. The first
+# start downloads and exports the models, and builds the engine.
+HEALTHCHECK --start-period=45m --interval=10s --timeout=5s \
+    CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8002); c.request('GET', '/metrics'); exit(c.getresponse().status != 200)"]
+
+# It listens on loopback. Add `--host 0.0.0.0` to reach it through a published port.
+ENTRYPOINT ["delayed-fusion", "serve", "--device", "cuda", "--backend", "tensorrt"]

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install perf-analyzer demo test lint
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ TORCH ?= torch==2.13.0
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+perf-analyzer: install
+	tools/install-perf-analyzer
 
 demo: install
 	$(BIN)/python examples/demo.py samples/austen-0870.flac

@@ -14,11 +14,8 @@ from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.store import cached, identity
 
 Decode = Callable[[Floats], str]
-# Beam, margin in nats, the n-gram's weight and its bonus, by number of labels. From dev-other.
-SETTINGS = {
-    "pyctcdecode": {1025: (10, 6.0, 0.1, 0.0), 32: (32, 9.0, 0.3, 1.0)},
-    "flashlight": {1025: (10, 6.0, 0.2, 0.0), 32: (32, 9.0, 0.6, 0.0)},
-}
+# Beam, margin in nats, the n-gram's weight and its bonus. Chosen on dev-other, for Parakeet.
+SETTINGS = {"pyctcdecode": (10, 6.0, 0.15, 0.0), "flashlight": (10, 6.0, 0.3, 0.0)}
 
 
 def transformers_greedy(dtype: str, asr: str, _text: Path) -> Decode:
@@ -57,7 +54,7 @@ def pyctcdecode(vocabulary: Vocabulary, asr: str, text: Path | None, *given: flo
     from pyctcdecode import build_ctcdecoder
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
-    beam, margin, alpha, beta = given or SETTINGS["pyctcdecode"][len(vocabulary)]
+    beam, margin, alpha, beta = given or SETTINGS["pyctcdecode"]
     mark = "▁" if sum(vocabulary.starts_word) > 1 else " "
     pairs = zip(vocabulary.starts_word, vocabulary.spelling, strict=True)
     labels = [mark * starts + piece or chr(0xE000 + i) for i, (starts, piece) in enumerate(pairs)]
@@ -73,7 +70,7 @@ def flashlight(vocabulary: Vocabulary, asr: str, text: Path | None, *given: floa
     from flashlight.lib.text.decoder.kenlm import KenLM
     from flashlight.lib.text.dictionary import Dictionary
 
-    beam, margin, weight, bonus = given or SETTINGS["flashlight"][len(vocabulary)]
+    beam, margin, weight, bonus = given or SETTINGS["flashlight"]
     lm = fl.ZeroLM()
     if text:
         names = Dictionary([f"l{label}" for label in range(len(vocabulary))])

@@ -70,8 +70,10 @@ class AsyncClient:
         if isinstance(audio, AsyncIterable):
             audio = as_blocking(aiter(audio), asyncio.get_running_loop())
         self._triton = self._triton or self._connection.open()
-        start = partial(Sequence, self._triton, self._connection, options, self._timeout)
-        sequence = ResumingSequence(start, options.sample_rate, self._resume_seconds)
+        start = partial(Sequence, self._connection, options, self._timeout)
+        sequence = ResumingSequence(
+            start(self._triton), start, options.sample_rate, self._resume_seconds
+        )
         try:
             async for chunk, last in as_async(chunks(audio, options)):
                 yield await sequence.send(chunk, last)

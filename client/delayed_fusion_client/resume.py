@@ -31,9 +31,11 @@ _FIRST_TRIES = {UnavailableError: 3, BusyError: 12}
 
 
 class ResumingSequence:
-    def __init__(self, start: Callable[[], Sequence], rate: int, patience_seconds: float) -> None:
+    def __init__(
+        self, first: Sequence, start: Callable[[], Sequence], rate: int, patience_seconds: float
+    ) -> None:
         self._start = start
-        self._sequence = start()
+        self._sequence = first
         self._rate = rate
         self._patience = patience_seconds
         self._tape: deque[Floats] = deque()  # Chunks, up to sample `_sent`.

@@ -43,12 +43,13 @@ _TRITON_ERRORS: dict[str, tuple[type[DelayedFusionError], str]] = {
 class Sequence:
     def __init__(
         self,
-        triton: InferenceServerClient,
         connection: Connection,
         options: Options,
         timeout: float,
+        shared: InferenceServerClient | None = None,
     ) -> None:
-        self._triton = triton
+        """With no `shared` channel it opens its own, which may reach another replica."""
+        self._triton, self._owns_channel = shared or connection.open(), shared is None
         self._url, self._headers = connection.url, connection.headers
         self._options = options
         self._timeout = timeout
@@ -95,6 +96,8 @@ class Sequence:
         self._requests.put_nowait(None)
         if self._responses is not None:
             self._responses.cancel()
+        if self._owns_channel:
+            await self._triton.close()
 
     async def _outgoing(self) -> AsyncIterator[dict[str, object]]:
         while request := await self._requests.get():

@@ -2,12 +2,9 @@ import json
 import shutil
 
 import numpy as np
-import onnx
 import pytest
 import torch
 import transformers
-from google.protobuf import text_format
-from tritonclient.grpc import model_config_pb2
 
 from delayed_fusion import LanguageModel, ModelError, Options, Recognizer
 from delayed_fusion.acoustic.encoder import Encoder
@@ -17,6 +14,7 @@ from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, build, cached_export, encoder, export
 from tests import tiny
+from tests.export.helpers import checked_configs
 from tests.helpers import CLIPS
 
 
@@ -28,10 +26,8 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def recipe(tmp_path_factory):
-    asr = tiny.save_parakeet(tmp_path_factory.mktemp("asr"))
-    llm = tiny.save_llm("mistral", "phrases", tmp_path_factory.mktemp("llm"))
-    return Recipe(asr=str(asr), llm=str(llm), precision="fp32")
+def recipe(tiny_recipe):
+    return tiny_recipe
 
 
 @pytest.fixture(scope="module")
@@ -82,27 +78,9 @@ def test_the_llm_graph_equals_the_stock_model(exported):
 
 
 def test_the_configs_parse_and_match_the_graph(exported):
-    configs = {
-        str(path.relative_to(exported)): text_format.Parse(
-            path.read_text(), model_config_pb2.ModelConfig()
-        )
-        for path in exported.rglob("*.pbtxt")
-    }
+    configs = checked_configs(exported)
     assert len(configs) == 6
-    config = configs["encoder/config.pbtxt"]
-    assert config.backend == "onnxruntime"
-    onnx.checker.check_model(exported / ENCODER / GRAPH)
-    graph = onnx.load(exported / ENCODER / GRAPH, load_external_data=False).graph
-    types = {
-        model_config_pb2.TYPE_FP32: onnx.TensorProto.FLOAT,
-        model_config_pb2.TYPE_INT32: onnx.TensorProto.INT32,
-    }
-    for declared, real in zip(
-        [*config.input, *config.output], [*graph.input, *graph.output], strict=True
-    ):
-        tensor = real.type.tensor_type
-        assert (declared.name, types[declared.data_type]) == (real.name, tensor.elem_type)
-        assert [-1, *declared.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
+    assert configs["encoder"].backend == "onnxruntime"
 
 
 def test_a_moved_export_serves_padded_batches(exported):

@@ -13,9 +13,7 @@ from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.torch_runtime import TorchRuntime
 from tests import tiny
 
-cuda = pytest.param(
-    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-)
+cuda = pytest.param("cuda", marks=pytest.mark.gpu)
 # Few distinct tokens, so that sequences share prefixes.
 tokens = st.lists(st.integers(3, 5), max_size=7)
 requests = st.builds(

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -18,7 +19,7 @@ from delayed_fusion_client.resume import Splice
 from tests.helpers import CLIPS, ROOT, TEXTS, errors, needs
 from tests.serving.helpers import wait_until
 
-NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
+NGINX = shutil.which("nginx", path=f"{sys.prefix}/bin:{os.environ['PATH']}:/usr/sbin")
 
 
 @contextmanager

@@ -1,0 +1,42 @@
+# Two replicas behind nginx: docker compose -f deploy/compose.yaml up
+name: delayed-fusion
+
+x-replica: &replica
+  image: delayed-fusion:0.1.0
+  pull_policy: never
+  # The containers' own network. Only the balancer's port is published.
+  command: ["--host", "0.0.0.0", "--drain-seconds", "60"]
+  environment:
+    - DELAYED_FUSION_SECRET
+  shm_size: 2gb
+  stop_grace_period: 75s
+  restart: unless-stopped
+  volumes:
+    - cache:/cache
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - { driver: nvidia, count: 1, capabilities: [gpu] }
+
+services:
+  replica-1:
+    <<: *replica
+    build: ..
+  replica-2:
+    <<: *replica
+    depends_on:
+      replica-1: { condition: service_healthy } # By then the engine is in the cache.
+  balancer:
+    image: nginxinc/nginx-unprivileged:1.28-alpine
+    ports:
+      - "${DELAYED_FUSION_PUBLISH:-127.0.0.1}:8001:8001"
+    volumes:
+      - ./nginx.conf:/etc/nginx/nginx.conf:ro
+    restart: unless-stopped
+    depends_on:
+      replica-1: { condition: service_healthy }
+      replica-2: { condition: service_healthy }
+
+volumes:
+  cache:

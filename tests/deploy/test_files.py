@@ -1,0 +1,90 @@
+"""What can be known of the image and the manifests with no Docker, cluster or GPU."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from delayed_fusion_client import Client
+from tests.helpers import CLIPS, ROOT, SMALL_ASR, TEXTS, errors, needs
+from tests.serving.helpers import ANY_PORTS
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+COMPOSE = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())
+MANIFESTS = {
+    document["kind"]: document
+    for path in (ROOT / "deploy/kubernetes").glob("*.yaml")
+    for document in yaml.safe_load_all(path.read_text())
+}
+
+
+@pytest.mark.parametrize("kind", sorted(MANIFESTS))
+def test_the_manifests_are_valid(kind):
+    kubernetes_validate.validate(MANIFESTS[kind], "1.33", strict=True)
+
+
+def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
+    lint = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
+    subprocess.run([*lint, ROOT / "deploy/compose.yaml"], check=True)
+    ports = [port for service in COMPOSE["services"].values() for port in service.get("ports", [])]
+    assert ports == ["${DELAYED_FUSION_PUBLISH:-127.0.0.1}:8001:8001"]
+
+
+def test_draining_has_time_to_finish():
+    pod, replica = MANIFESTS["Deployment"]["spec"]["template"]["spec"], COMPOSE["x-replica"]
+    for arguments, grace in (
+        (pod["containers"][0]["args"], pod["terminationGracePeriodSeconds"]),
+        (replica["command"], int(replica["stop_grace_period"].rstrip("s"))),
+    ):
+        assert int(arguments[arguments.index("--drain-seconds") + 1]) + 10 <= grace
+
+
+def test_the_scaling_rule_uses_metrics_that_the_server_has(server):
+    (rule,) = yaml.safe_load((ROOT / "deploy/prometheus-adapter.yaml").read_text())["rules"][
+        "custom"
+    ]
+    (scaled,) = MANIFESTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert scaled["pods"]["metric"]["name"] == rule["name"]["as"]
+    served = server._get("metrics", "/metrics")
+    for name in re.findall(r"nv_\w+", rule["metricsQuery"]):
+        assert f'{name}{{model="encoder"' in served
+
+
+@needs(False, "minutes and a package index, so it runs only with CI=1")
+@pytest.mark.usefixtures("repository")
+def test_the_images_install_step_and_entry_point_run_in_a_clean_environment(tmp_path):
+    """The wheel's Triton stands in for the image's, and the CPU for its GPU."""
+    skipped = shutil.ignore_patterns(*(ROOT / ".dockerignore").read_text().split(), ".*")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=skipped)
+    venv.create(tmp_path / "venv", with_pip=True)
+    path = f"{tmp_path}/venv/bin:/usr/bin:/bin"
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": "", "PIP_NO_COMPILE": "0"}
+    clean = {"cwd": tmp_path, "env": {**environment, "TENSORRT_LIBRARY": "libnvinfer.so.11.4.0"}}
+    script = re.search(r"^RUN /opt/delayed-fusion/(\S+)", DOCKERFILE, re.MULTILINE)[1]
+    subprocess.run([source / script], check=True, **clean)
+    triton = ["python3", "-m", "pip", "install", "--no-deps", "nvidia-pytriton==0.7.0"]
+    subprocess.run(triton, check=True, **clean)
+
+    entry, health = (
+        json.loads(re.search(f"{key} (\\[.*)", DOCKERFILE)[1]) for key in ("ENTRYPOINT", "CMD")
+    )
+    here = ["--device", "cpu", "--backend", "onnxruntime", "--asr", SMALL_ASR, *ANY_PORTS]
+    with subprocess.Popen([*entry, *here], stdout=subprocess.PIPE, text=True, **clean) as serve:
+        try:
+            url, port = re.match(
+                r"Ready: gRPC on (\S+),.*:(\d+)$", serve.stdout.readline()
+            ).groups()
+            subprocess.run([part.replace("8002", port) for part in health], check=True, **clean)
+            with Client(url) as client:
+                assert errors(TEXTS[1], client.transcribe(CLIPS[1]).text) <= 1
+        finally:
+            serve.terminate()
+    assert serve.returncode == 0
+    shutil.rmtree(tmp_path / "venv")

@@ -1,0 +1,29 @@
+import onnx
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+from delayed_fusion.repository import ENCODER, GRAPH
+
+TYPES = {
+    model_config_pb2.TYPE_FP32: onnx.TensorProto.FLOAT,
+    model_config_pb2.TYPE_INT32: onnx.TensorProto.INT32,
+}
+
+
+def checked_configs(repository):
+    """Each config by its model or its own name, parsed, with the encoder's held to its graph."""
+    configs = {
+        path.parent.name if path.stem == "config" else path.stem: text_format.Parse(
+            path.read_text(), model_config_pb2.ModelConfig()
+        )
+        for path in repository.rglob("*.pbtxt")
+    }
+    onnx.checker.check_model(repository / ENCODER / GRAPH)
+    graph = onnx.load(repository / ENCODER / GRAPH, load_external_data=False).graph
+    for config in (configs["encoder"], configs["python-encoder"]):
+        declared = [*config.input, *config.output]
+        for ours, real in zip(declared, [*graph.input, *graph.output], strict=True):
+            tensor = real.type.tensor_type
+            assert (ours.name, TYPES[ours.data_type]) == (real.name, tensor.elem_type)
+            assert [-1, *ours.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
+    return configs

@@ -1,0 +1,66 @@
+"""Context, hotwords, times and punctuation, with real models on a real server."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from delayed_fusion import Options, RequestError, Transcript
+from tests.helpers import CLIPS, TEXTS, errors, silence
+
+
+def test_a_hotword_is_found_on_its_stream_alone(client):
+    plain = client.transcribe(CLIPS[1]).text
+    terms = Options(hotwords=["Ill-Disposed", "Yung Mann"], hotword_weight=2)
+    streams = [client.updates(np.append(CLIPS[1], silence(8)), o) for o in (terms, None)]
+    firsts = [next(stream) for stream in streams]
+    boosted, other = (Transcript.join([f, *s]).text for f, s in zip(firsts, streams, strict=True))
+    assert "Ill-Disposed" in boosted
+    assert other == plain
+
+
+def test_a_hotword_that_cannot_be_spelled_is_refused(client):
+    with pytest.raises(RequestError, match="'B2B'"):
+        client.transcribe(CLIPS[1], Options(hotwords=["B2B"]))
+
+
+def test_a_near_miss_at_a_huge_weight_changes_no_word(client):
+    options = Options(hotwords=["selfis", "dispose", "heart", "rathers"], hotword_weight=1000)
+    assert client.transcribe(CLIPS[2], options).text == client.transcribe(CLIPS[2]).text
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_punctuation(client, recognizer, live):
+    samples = np.concatenate([CLIPS[1], silence(3), CLIPS[3]])
+    options = Options(punctuate=True, stream=live, latency=6)
+    updates = list(client.updates(samples, options))
+    text = "".join(update.text for update in updates)
+    assert text.startswith("He was not")
+    assert ". He might" in text
+    assert text.endswith("himself.")
+    bare = recognizer.transcribe(samples, Options(stream=live, latency=6)).text
+    assert text.lower().replace(",", "").replace(".", "") == bare
+    assert not live or any(update.text.endswith("man.") for update in updates[:-1])
+
+
+def test_streams_with_one_context_share_its_cache(client):
+    options = Options(
+        context="Minutes of the 41st meeting <|endoftext|> on " + "wills, " * 40, nbest=2
+    )
+    first, second = (client.transcribe(clip, options) for clip in (CLIPS[1], CLIPS[3]))
+    private = client.transcribe(CLIPS[3], Options(share_cache=False).over(options))
+    assert private.stats.llm_tokens - second.stats.llm_tokens > 80
+    assert errors([TEXTS[1], TEXTS[3]], [first.text, second.text]) <= 2
+
+
+@pytest.mark.parametrize(
+    "fusion", ["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
+)
+def test_times_are_valid_and_ordered(client, fusion):
+    words = client.transcribe(CLIPS[3], Options(fusion=fusion)).words
+    assert all(
+        0 <= w.start < w.end <= len(CLIPS[3]) / 16000 and 0 < w.confidence <= 1 for w in words
+    )
+    assert all(a.end <= b.start for a, b in pairwise(words))
+    lengths = {word.word: word.end - word.start for word in words}
+    assert lengths["he"] < lengths["himself"]
