@@ -12,6 +12,7 @@ from torch.nn import functional
 from transformers import AttentionInterface, PreTrainedModel
 
 ATTENTION = "delayed_fusion_tree"
+_PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 
 
 class TreeAttention:
@@ -89,6 +90,8 @@ class TreeModel(nn.Module):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         model.set_attn_implementation(ATTENTION)
+        if model.device.type == "cuda":
+            _fuse_norms(model)
         config = model.config.get_text_config()
         self.body: nn.Module = model.base_model
         self.head: nn.Module = model.get_output_embeddings()
@@ -135,6 +138,18 @@ class TreeModel(nn.Module):
 
     def _adjust(self, logits: Tensor) -> Tensor:
         return _cap(logits if self._scale == 1 else logits * self._scale, self._softcap)
+
+
+def _fuse_norms(module: nn.Module) -> None:
+    """Llama's norm is seven kernels, and at our sizes a kernel costs the same whatever it does."""
+    for name, child in module.named_children():
+        if type(child).__name__ in _PLAIN_NORMS:
+            settings: Any = child
+            fused = nn.RMSNorm(len(settings.weight), settings.variance_epsilon)
+            fused.weight = settings.weight
+            setattr(module, name, fused)
+        else:
+            _fuse_norms(child)
 
 
 def _cap(logits: Tensor, limit: float | None) -> Tensor:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from delayed_fusion.errors import ModelError, RequestError
-from delayed_fusion.llm.checkpoint import as_tree
+from delayed_fusion.llm.checkpoint import as_tree, load_model
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.torch_runtime import TorchRuntime
@@ -126,3 +126,14 @@ def test_only_requests_of_one_owner_share_the_cache():
     answers = [scorer([ScoreRequest([1], [[3, 4, 5]], owner)])[0] for owner in (0, 7, 7, 8, 9, 0)]
     assert [answer.tokens for answer in answers] == [3, 3, 0, 3, 3, 3]
     assert len({round(answer.log_probs[0], 4) for answer in answers}) == 1
+
+
+@pytest.mark.gpu
+def test_a_checkpoint_loads_onto_a_gpu_and_warms_up(tmp_path):
+    model = load_model(tiny.save_llm("llama", "bytes", tmp_path), "cuda:0")
+    scorer = Scorer(TorchRuntime(*as_tree(model), 2000))
+    scorer.warm_up()
+    (scores,) = scorer([ScoreRequest([1, 7], [[8, 9, 10]])])
+    assert scores.log_probs == pytest.approx([uncached(models("llama")[0], [1, 7], [8, 9, 10])], abs=0.2)
+    with pytest.raises(ModelError, match="GPU 99"):
+        load_model(tmp_path, "cuda:0,99")

@@ -56,7 +56,8 @@ def test_cues_are_readable(words):
 
 
 def test_cues_break_at_sentences_pauses_and_commas():
-    text = "It had rained all night. When the morning came at last over the hills, we set out for the village where"
+    text = "It had rained all night. When the morning came at last over the hills,"
+    text += " we set out for the village where"
     words = timed([*((word, 0, 0.2) for word in text.split()), ("she", 2, 0.2), ("lived.", 0, 0.2)])
     assert [" ".join(cue.lines) for cue in cues(words)] == [
         "It had rained all night.",
