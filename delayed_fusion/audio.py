@@ -51,7 +51,7 @@ class Resampler:
 
     def _resample(self, frame: av.AudioFrame | None) -> Floats:
         frames = self._resampler.resample(frame) if self._resampler else []
-        mixed = (self._mix(f.to_ndarray().reshape(f.samples, -1)) for f in frames)
+        mixed = (self._mix(cast("Floats", f.to_ndarray()).reshape(f.samples, -1)) for f in frames)
         return np.concatenate([np.empty(0, np.float32), *mixed])
 
     def _mix(self, channels: Floats) -> Floats:

@@ -11,7 +11,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 from tritonclient.grpc.aio import InferenceServerClient, InferInput
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import (
@@ -80,6 +80,8 @@ class Sequence:
         except grpc.RpcError as failure:
             self._holds_slot = False
             details = failure.details() or ""
+            if first and failure.code() == grpc.StatusCode.INTERNAL:
+                details = await self._reason_for_refusal() or details
             kind = UnavailableError if failure.code() in _LOST else ServerError
             lost = kind(f"cannot reach a server at {self._url}: {details}")
             raise _known_error(details) or lost from None
@@ -98,6 +100,14 @@ class Sequence:
             self._responses.cancel()
         if self._owns_channel:
             await self._triton.close()
+
+    async def _reason_for_refusal(self) -> str | None:
+        """gRPC loses the status of a stream that was closed before our first write."""
+        try:
+            await self._triton.get_server_metadata(headers=self._headers, client_timeout=2)
+        except InferenceServerException as error:
+            return str(error.message())
+        return None
 
     async def _outgoing(self) -> AsyncIterator[dict[str, object]]:
         while request := await self._requests.get():

@@ -32,6 +32,9 @@ _ROOT["mass"], _ROOT["end"], _ROOT["mark"] = 1.0, NONE, NONE
 
 
 class CtcBeam:
+    _beam: Beam
+    _lines: list[str] | None  # What `_texts` last gave, while the beam is unchanged.
+
     def __init__(
         self, vocabulary: Vocabulary, options: Options, language: LanguageScore, nlm: Lstm | None
     ) -> None:
@@ -101,13 +104,9 @@ class CtcBeam:
 
     def words(self, frame_seconds: float) -> list[Word]:
         """The best hypothesis's finished words."""
-        spans = marks.word_spans(self._beam.marks, self._beam.hypotheses["mark"][0], self._alphabet)
-        return [
-            Word(word, round(first * frame_seconds, 3), round(end * frame_seconds, 3), round(p, 4))
-            for word, (first, end, p, _) in zip(
-                self.best_text.split(" ")[:-1], spans.tolist(), strict=False
-            )
-        ]
+        last = self._beam.hypotheses["mark"].item(0)
+        times = marks.word_times(self._beam.marks, last, self._alphabet, frame_seconds)
+        return list(map(Word, self.best_text.split(" ")[:-1], *times.tolist()))
 
     def alternatives(self, count: int) -> list[Alternative]:
         scale, best = self._beam.log_scale, self._beam.hypotheses[["score", "mass", "llm"]][:count]
@@ -120,7 +119,7 @@ class CtcBeam:
         root = _ROOT.copy()
         root["node"] = self._hotwords.start
         self._beam = Beam(root, np.empty(0, END), np.empty(256, MARK), 0, states, 0.0, False, 0)
-        self._lines: list[str] | None = None
+        self._lines = None
 
     def _replace(self, hypotheses: Records) -> None:
         self._beam, self._lines = self._beam._replace(hypotheses=hypotheses), None

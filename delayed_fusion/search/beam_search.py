@@ -133,7 +133,7 @@ class BeamSearch:
                 f"expected log-probabilities of shape [frames, {self._labels}],"
                 f" got {list(log_probs.shape)}"
             )
-        log_probs = np.require(log_probs, np.float32, "CW")
+        log_probs = np.require(log_probs, np.float32, ["C", "W"])
         peaks = log_probs.max(axis=1)
         # The best label of a true distribution is never far below 0, and the masses rely on it.
         if not (np.abs(peaks) < 30).all():

@@ -213,7 +213,7 @@ def _find(slots: Int32s, grown: Records, words: np.uint64, word: np.uint64) -> i
         if grown[slots[slot]].words == words and grown[slots[slot]].word == word:
             break
         slot = (slot + 1) & (len(slots) - 1)
-    return slot
+    return slot  # type: ignore[return-value]  # Numba has one integer type for both.
 
 
 @njit(cache=True)
@@ -336,7 +336,7 @@ def _signature(hypotheses: Records) -> int:
     signature = 0
     for i in range(len(hypotheses)):
         if _is_first_of_its_words(hypotheses, i):
-            signature ^= np.int64(hypotheses[i].words >> np.uint64(1))
+            signature ^= np.int64(hypotheses[i].words >> np.uint64(1))  # type: ignore[assignment]
     return signature
 
 

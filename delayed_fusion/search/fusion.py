@@ -21,7 +21,8 @@ class LanguageScore:
         self._options = options
         self._scorer = None
         if tokenizer and options.fuses:
-            self._scorer = TextScorer(tokenizer, options.context or PROMPT, options.share_cache)
+            prompt = f"{options.context}\n{PROMPT}".lstrip()
+            self._scorer = TextScorer(tokenizer, prompt, options.share_cache)
         self.restart()
 
     @property

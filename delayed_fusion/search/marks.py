@@ -33,7 +33,21 @@ def spell(hypotheses: Records, marks: Records, alphabet: Alphabet) -> Bytes:
 
 
 @njit(cache=True)
-def word_spans(marks: Records, last: int, alphabet: Alphabet) -> NDArray[np.float64]:
+def word_times(
+    marks: Records, last: int, alphabet: Alphabet, frame_seconds: float
+) -> NDArray[np.float64]:
+    """[3, words]: starts and ends in seconds, and confidences, all rounded for show."""
+    spans = _word_spans(marks, last, alphabet)
+    times = np.empty((3, len(spans)))
+    for i in range(len(spans)):
+        times[0, i] = np.rint(spans[i, 0] * frame_seconds * 1e3) / 1e3
+        times[1, i] = np.rint(spans[i, 1] * frame_seconds * 1e3) / 1e3
+        times[2, i] = np.rint(spans[i, 2] * 1e4) / 1e4
+    return times
+
+
+@njit(cache=True)
+def _word_spans(marks: Records, last: int, alphabet: Alphabet) -> NDArray[np.float64]:
     """For each word: its first frame, its end frame, its labels' probability, its last mark."""
     trail = _trail(marks, last)
     spans, count, in_word = np.empty((len(trail), 4)), 0, False
@@ -57,7 +71,7 @@ def drop_words(hypotheses: Records, marks: Records, count: int, alphabet: Alphab
         size += len(_trail(marks, h.mark))
     kept, used = np.empty(size, MARK), 0
     for h in hypotheses:
-        cut, trail = word_spans(marks, h.mark, alphabet)[count - 1, 3], _trail(marks, h.mark)
+        cut, trail = _word_spans(marks, h.mark, alphabet)[count - 1, 3], _trail(marks, h.mark)
         h.mark, h.count = NONE, h.count - count
         for at in trail:
             if at > cut:

@@ -15,8 +15,7 @@ BEAM, MARGIN_NATS = 3, 4.0
 # A form is final when this many more words have been read.
 LAG_WORDS = 3
 # Each mark is one more token to pay for, so the LLM alone would write too few.
-MARK_NATS = {"": 0.0, ",": 0.5, ".": 1.0, "?": 1.0}
-CAPITAL_NATS = 0.0
+MARK_NATS = {"": 0.0, ",": 0.5, ".": 0.25, "?": 0.5}
 # A pause this long speaks for a mark.
 PAUSE_SECONDS, PAUSE_NATS = 0.6, 2.0
 # The first line of a web page is often a heading, with a capital on every word.
@@ -68,7 +67,7 @@ class Punctuator:
             else:
                 yield _Draft((*forms, text), bonus)
                 if capital != text:
-                    yield _Draft((*forms, capital), bonus + CAPITAL_NATS)
+                    yield _Draft((*forms, capital), bonus)
 
     def _choose(self, drafts: list[_Draft]) -> Scoring[None]:
         llm = yield from self.scorer([" ".join(draft.forms) for draft in drafts])

@@ -134,6 +134,8 @@ def test_a_checkpoint_loads_onto_a_gpu_and_warms_up(tmp_path):
     scorer = Scorer(TorchRuntime(*as_tree(model), 2000))
     scorer.warm_up()
     (scores,) = scorer([ScoreRequest([1, 7], [[8, 9, 10]])])
-    assert scores.log_probs == pytest.approx([uncached(models("llama")[0], [1, 7], [8, 9, 10])], abs=0.2)
+    assert scores.log_probs == pytest.approx(
+        [uncached(models("llama")[0], [1, 7], [8, 9, 10])], abs=0.2
+    )
     with pytest.raises(ModelError, match="GPU 99"):
         load_model(tmp_path, "cuda:0,99")

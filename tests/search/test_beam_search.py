@@ -186,7 +186,7 @@ def test_a_long_input_sends_the_llm_bounded_text(fusion):
 def test_the_context_comes_before_the_speech():
     llm = Bigrams()
     decode(certain("ab"), LETTERS, llm, context="A  topic:\n", nbest=2)
-    assert llm.texts() == [["A topic: ab."]]
+    assert llm.texts() == [["A topic:\ntranscript: ab."]]
 
 
 def test_bad_log_probabilities_are_named():

@@ -1,4 +1,3 @@
-import html
 import io
 from itertools import pairwise
 
@@ -41,7 +40,7 @@ def test_independent_parsers_read_every_word_back(words):
     assert [round(cue.start.total_seconds(), 3) for cue in parsed] == starts
 
     captions = webvtt.from_buffer(io.StringIO("".join(subtitles(words, "vtt"))))
-    assert html.unescape(" ".join(caption.text for caption in captions)).split() == text
+    assert " ".join(caption.text for caption in captions).split() == text
     assert len(captions) == len(starts)
 
 

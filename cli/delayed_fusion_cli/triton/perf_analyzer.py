@@ -97,11 +97,11 @@ class PerfAnalyzer:
         if paced:
             rate = f"--request-rate-range={streams / self._chunk_seconds}"
             load = [rate, f"--num-of-sequences={streams}", "--serial-sequences"]
-        first_id = secrets.randbits(60) + 1  # A START takes over a live stream with its id.
+        first_id = secrets.randbits(30) + 1  # A START takes over a live stream with its id.
         command = [
             *(self._binary, "-m", MODEL, "-u", server.url, "-i", "grpc", "--streaming", *load),
             f"--input-data={_INPUT}",
-            f"--sequence-id-range={first_id}:{first_id + 2**40}",
+            f"--sequence-id-range={first_id}:{first_id + 2**20}",
             f"--measurement-interval={round(1000 * seconds / _WINDOWS)}",
             "--stability-percentage=100000",
             *("-f", "report.csv"),
