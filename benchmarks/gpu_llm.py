@@ -1,7 +1,7 @@
 """Replays recorded scoring requests on random weights of real shapes. It downloads nothing.
 
-    python benchmarks/gpu_llm.py record MANIFEST   # writes benchmarks/requests.json
     python benchmarks/gpu_llm.py replay [--shape toy]
+    python benchmarks/gpu_llm.py record MANIFEST   # rewrites benchmarks/requests.json
 
 The baseline is the paper's way: each stream's hypotheses as a padded batch on the stock cache.
 """

@@ -16,8 +16,7 @@ def open_session(path: Path, device: str = "cpu", threads: int = 0) -> onnxrunti
     settings.intra_op_num_threads = threads
     settings.log_severity_level = 3
     # An idle thread must not spin on a core that other work needs.
-    settings.add_session_config_entry("session.intra_op.spin_duration_us", "10")
-    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without VNNI the fast int8 kernels saturate. With it, the safe ones are five times slower.
     if not (_CPU_INFO.exists() and "vnni" in _CPU_INFO.read_text()):
         settings.add_session_config_entry("session.x64quantprecision", "1")

@@ -9,6 +9,7 @@ def options_table():
         low = field.get("minimum", field.get("exclusiveMinimum"))
         limits = "" if low is None else f"{low} to {field.get('maximum', 'any')}"
         limits = f"{field['maxLength']} characters" if "maxLength" in field else limits
+        limits = f"{field['maxItems']} terms" if "maxItems" in field else limits
         rows.append(f"| `{name}` | {field['default']} | {limits} | {field['description']} |")
     return "\n".join(rows)
 

@@ -49,5 +49,6 @@ def tune(
 
         start = bench.engine.manifest.resolve(options)
         best = tuning.tune(start, wer)
-        write_settings(output, best)
+        bearing = {"fusion", "beam", "margin", *tuning.axes(start), *options.model_fields_set}
+        write_settings(output, Options(**best.model_dump(include=bearing)))
         print(f"WER {wer(start):.2f} -> {wer(best):.2f}. Use it with --settings {output}")

@@ -15,19 +15,23 @@ _NLM = {"nlm_weight": (0.1, 0.0, 10.0), "nlm_bonus": (0.4, -20.0, 20.0)}
 _HALVINGS = 1
 
 
+def axes(start: Options) -> dict[str, tuple[float, float, float]]:
+    """The weights that are in use."""
+    return {**(_LLM if start.fuses else {}), **(_NLM if start.nlm_weight else {})}
+
+
 def tune(start: Options, wer: Callable[[Options], float]) -> Options:
     """A compass search: step along each weight while that helps, then with half the step.
 
     Only a strict gain moves it, so the result is never worse than `start` on the same data.
     """
-    axes = {**(_LLM if start.fuses else {}), **(_NLM if start.nlm_weight else {})}
     measure = cache(wer)
-    best = Options(**{name: getattr(start, name) for name in axes}).over(start)
+    best = Options(**{name: getattr(start, name) for name in axes(start)}).over(start)
     for halving in range(_HALVINGS + 1):
         before = None
         while best != before:
             before = best
-            for name, (step, low, high) in axes.items():
+            for name, (step, low, high) in axes(start).items():
                 values = (getattr(best, name) + sign * step / 2**halving for sign in (1, -1))
                 steps = (
                     Options(**{name: round(min(max(v, low), high), 3)}).over(best) for v in values

@@ -106,6 +106,8 @@ def prune(hypotheses: Records, rules: Rules, hotwords: Automaton) -> Records:
         for i in order[:kept]:
             keys[i] = -inf
         kept += _top(keys, order[kept : kept + rules.width])
+    if not kept:  # Compiled code checks no index, so nothing may go on with an empty beam.
+        raise FloatingPointError("the scores have overflowed")
     survivors = np.empty(kept, HYPOTHESIS)
     for i in range(kept):
         survivors[i] = hypotheses[order[i]]
@@ -119,9 +121,9 @@ def _candidates(row: Floats, peak: float, margin: float, blank: int, labels: Int
         floor, count = np.float32(peak - margin), 0
         for i in range(len(row)):  # With no branch, this loop is vectorised.
             count += row[i] >= floor
-        if count <= len(labels) or margin < 1e-3:
+        if count <= len(labels) or not margin:
             break
-        margin *= 0.8
+        margin = 0.8 * margin if margin > 1e-3 else 0.0
     if count == 1 and row[blank] >= floor:
         labels[0] = blank
         return 1

@@ -13,6 +13,7 @@ from delayed_fusion.errors import ModelError, RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
 from delayed_fusion.repository import ENCODER, ENGINE, GRAPH, LLM, MANIFEST, NLM, Manifest
+from delayed_fusion.search.hotwords import automaton
 from delayed_fusion.search.nlm import Lstm
 from delayed_fusion_export import tensorrt_engine
 from delayed_fusion_export.configs import triton_files
@@ -78,6 +79,7 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
         acoustic=acoustic,
     )
     manifest.defaults = manifest.resolve(defaults)
+    automaton(acoustic.vocabulary, defaults.hotwords, 1.0)  # Or every request would be refused.
     texts = {**triton_files(manifest), MANIFEST: manifest.model_dump_json(indent=1)}
 
     def fill(folder: Path) -> None:

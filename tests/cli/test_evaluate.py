@@ -30,7 +30,9 @@ def test_evaluate_agrees_in_process_and_on_a_server(manifest, repository, server
 def test_transcribe_takes_the_settings_that_tune_writes(manifest, repository, tmp_path):
     settings, place = tmp_path / "settings.json", ["--repository", repository]
     assert run("tune", manifest, *place, "--nbest", 2, "--output", settings).returncode == 0
-    assert {"format_version", "lm_weight", "word_bonus"} <= set(json.loads(settings.read_text()))
+    stored = set(json.loads(settings.read_text()))
+    assert {"format_version", "lm_weight", "word_bonus", "letter_bonus"} <= stored
+    assert "punctuate" not in stored  # It would turn off the default for subtitles.
     for flags, count in (([], 2), (["--nbest", 3], 3)):
         done = run(
             "transcribe", FILES[1], *place, "--settings", settings, "--format", "json", *flags

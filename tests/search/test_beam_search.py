@@ -39,7 +39,9 @@ def sentence_log_prob(text):
 
 def fused_score(text, acoustic, options):
     llm = sentence_log_prob(text)
-    return acoustic + options.lm_weight * llm + options.word_bonus * len(text.split())
+    words = text.split()
+    bonus = options.word_bonus * len(words) + options.letter_bonus * len("".join(words))
+    return acoustic + options.lm_weight * llm + bonus
 
 
 def decode(log_probs, alphabet=LETTERS, llm=None, **options):
@@ -64,6 +66,7 @@ def test_acoustic_scores_equal_brute_force(seed, frames, alphabet):
 def test_fused_scores_equal_brute_force(fusion, seed, frames, alphabet):
     log_probs = random_log_probs(seed, frames, 4)
     given = {"fusion": fusion, "interval": 2, "lm_weight": 0.7, "word_bonus": 0.4}
+    given["letter_bonus"] = 0.3
     expected = {
         text: fused_score(text, acoustic, Options(**given))
         for text, acoustic in enumerate_texts(log_probs, *alphabet).items()
@@ -228,3 +231,11 @@ def test_final_words_become_the_context_within_the_llms_limit():
     texts = [text for (text,) in llm.texts()]
     assert texts[1] == "transcript: abab ba abab ba."
     assert max(map(len, texts)) < 40
+
+
+@pytest.mark.parametrize("margin", [1e-6, 100])
+def test_flat_frames_and_extreme_options_never_empty_the_beam(margin):
+    labels = ["<pad>", "|", "a", *map(chr, range(0x4E00, 0x4EC8))]
+    flat = random_log_probs(0, 40, len(labels), sharpness=1e-4)
+    for beam in (1, 256):
+        assert decode(flat, (labels, 0), beam=beam, margin=margin, hotwords=["a"]).text

@@ -41,3 +41,11 @@ def test_a_trained_nlm_steers_a_served_search(tmp_path):
         assert client.transcribe(CLIPS[1], Options(nlm_weight=0)).text.endswith("young man")
         assert client.transcribe(CLIPS[1], options).text.endswith("young men")
     assert Recognizer(repository).transcribe(CLIPS[1], options).text.endswith("young men")
+
+
+def test_scores_that_are_not_finite_are_an_error_and_not_a_crash():
+    lstm = Network(4).as_lstm()
+    lstm.head[:] = np.nan
+    search = BeamSearch(VOCABULARY, Options(fusion="none", nlm_weight=0.5), nlm=lstm)
+    with pytest.raises(ModelError, match="FloatingPointError"):
+        drive_one(search.advance(np.log(np.eye(4)[[2, 3]] + 1e-9), 0), None)
