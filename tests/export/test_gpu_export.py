@@ -141,14 +141,21 @@ def test_the_builders_calls_exist_in_tensorrt(major, tmp_path):
     assert {"trt.Builder.build_serialized_network", "trt.IExecutionContext.execute_async_v3"} < set(
         uses
     )
+    makers = [
+        "InferBuilder",
+        "InferRefitter",
+        "InferRuntime",
+        "NvOnnxParser",
+        "NvOnnxParserRefitter",
+    ]
+    symbols = [f"create{name}_INTERNAL" for name in makers]
+    symbols += ["getBuilderPluginRegistry", "getNvOnnxParserVersion", "getPluginRegistry"]
+    source = "".join(f"void {name}(void) {{}}" for name in [*symbols, "initLibNvInferPlugins"])
     for name in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
         library = tmp_path / f"lib{name}.so.{major}"
-        subprocess.run(["gcc", "-shared", "-x", "c", "/dev/null", "-o", library], check=True)
-    script = [
-        "import os, sys",
-        "sys.setdlopenflags(os.RTLD_LAZY)",
-        "import tensorrt_bindings as trt",
-    ]
-    script += [f"assert trt.__version__.startswith('{major}.')", *uses]
+        build = ["gcc", "-shared", "-x", "c", "-", "-o", library]
+        subprocess.run(build, input=source, text=True, check=True)
+    version = f"assert trt.__version__.startswith('{major}.')"
+    script = ["import tensorrt_bindings as trt", version, *uses]
     where = {"LD_LIBRARY_PATH": tmp_path, "PYTHONPATH": Path(sys.prefix, f"tensorrt-{major}")}
     subprocess.run([sys.executable, "-c", "\n".join(script)], env=where, check=True)
