@@ -154,7 +154,7 @@ def _extend(
     text, bounds, starts_word, blank = alphabet
     following, columns, hope = hotwords.following, hotwords.columns, hotwords.hope
     most = 2 * len(parents) * len(labels)
-    grown, ends = np.empty(most + 1, HYPOTHESIS), np.empty(most, END)
+    grown, ends = np.empty(most, HYPOTHESIS), np.empty(most, END)
     slots = np.full(1 << int(log(most) / log(2) + 1.5), NONE, np.int32)
     finished = _finish_words(parents, rules, hotwords)
     nlm_labels = len(starts_word) - 1 if states.size else 0
@@ -165,6 +165,7 @@ def _extend(
         spelled = range(bounds[label], bounds[label + 1])
         for i in range(len(parents)):
             parent = parents[i]
+            # Alignments that end in this label only hold it, and so does a blank. The rest emit it.
             held = parent.mass if label == blank else 0.0
             end = NONE if label == blank else parent.end
             while end != NONE:
@@ -193,7 +194,7 @@ def _extend(
                     size += 1
                 h = grown[slots[slot]]
                 total, ends[count].next = h.mass + mass, h.end
-                if mass > h.peak:
+                if mass > h.peak:  # All but the sums follow the likeliest alignment.
                     grown[slots[slot]] = source
                     h.word, h.node, h.peak, h.probability = word, node, mass, probability
                     h.label, h.held = NONE if label == blank else label, not emits
