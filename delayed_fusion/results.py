@@ -1,7 +1,7 @@
 """What decoding returns."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import product
 
@@ -45,7 +45,7 @@ class Stats:
     llm_seconds: float = 0.0
 
     def __add__(self, other: "Stats") -> "Stats":
-        return Stats(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Stats(*[getattr(self, name) + getattr(other, name) for name in self.__slots__])
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The frontend and the joiner, against an encoder that reads labels straight off the samples."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from delayed_fusion import Options, RequestError
 from delayed_fusion.acoustic.features import Waveform
 from delayed_fusion.acoustic.frontend import Frontend, Window
 from delayed_fusion.acoustic.spec import MAX_WINDOW_SECONDS, AcousticSpec
+from delayed_fusion.search.beam_search import compile_search
 from delayed_fusion.search.driver import drive_one
 from delayed_fusion.stream import StreamDecoder
 from tests.helpers import CLIPS, silence
@@ -76,8 +78,10 @@ def test_live_words_are_final_soon_after_they_end(pauses):
 @pytest.mark.parametrize("live", [False, True])
 def test_memory_does_not_grow_with_the_stream(live):
     samples, held = speech(2, 240, pauses=False)[0], []
+    compile_search()  # Or a function that is first needed in mid-stream would be loaded then.
     tracemalloc.start()
     for _ in updates(samples, Options(fusion="none", stream=live), 16_000):
+        sys._clear_type_cache()  # It keeps up to 4,096 of the names that Numba looks up.
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(held[-60:]) < 1.1 * max(held[30:90])

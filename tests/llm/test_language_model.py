@@ -42,9 +42,9 @@ def test_a_hypothesis_scores_as_its_text_is_really_split(name, kind, tmp_path):
     assert found.stats.llm_calls > 3
     assert len(found.alternatives) == 4
     for alternative in found.alternatives:
-        ids = torch.tensor([[1, *encode(f"he was {alternative.text}.")]])
+        ids = torch.tensor([[1, *encode(f"he was\ntranscript: {alternative.text}.")]])
         log_probs = stock(ids).logits[0, :-1].log_softmax(dim=-1).gather(1, ids[0, 1:, None])
-        expected = log_probs[len(encode("he was")) :].sum().item()
+        expected = log_probs[len(encode("he was\ntranscript:")) :].sum().item()
         assert alternative.llm == pytest.approx(expected, abs=1e-3)
 
 

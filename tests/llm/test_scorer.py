@@ -123,8 +123,9 @@ def test_half_precision_stays_close(device, dtype):
 
 def test_only_requests_of_one_owner_share_the_cache():
     scorer = Scorer(runtime("llama", 15))
-    answers = [scorer([ScoreRequest([1], [[3, 4, 5]], owner)])[0] for owner in (0, 7, 7, 8, 9, 0)]
-    assert [answer.tokens for answer in answers] == [3, 3, 0, 3, 3, 3]
+    owners = 0, 7, 7, 0, 8, 9, 10, 11, 0  # The last finds that all of its tokens were evicted.
+    answers = [scorer([ScoreRequest([1], [[3, 4, 5]], owner)])[0] for owner in owners]
+    assert [answer.tokens for answer in answers] == [3, 3, 0, 0, 3, 3, 3, 3, 3]
     assert len({round(answer.log_probs[0], 4) for answer in answers}) == 1
 
 
