@@ -10,6 +10,7 @@ from delayed_fusion.text.typed import tidy
 
 _WORD_MARKS = "▁| "
 MARKS = ".,?!;:"
+SENTENCE_ENDS = tuple(".?!。")
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 
 

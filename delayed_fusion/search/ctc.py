@@ -5,7 +5,7 @@ from math import exp, inf, log
 import numpy as np
 from numba import njit
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.arrays import Floats, Int32s
 from delayed_fusion.search.nlm import Lstm
 from delayed_fusion.search.tables import (
     END,
@@ -15,7 +15,6 @@ from delayed_fusion.search.tables import (
     Alphabet,
     Automaton,
     Beam,
-    Int32s,
     Records,
     Rules,
     Wake,

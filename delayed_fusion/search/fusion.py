@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from delayed_fusion.acoustic.vocabulary import SENTENCE_ENDS
 from delayed_fusion.llm.tokenizer import Tokenizer
 from delayed_fusion.options import Options
 from delayed_fusion.results import Stats
@@ -52,7 +53,7 @@ class LanguageScore:
         assert self._scorer
         texts = [words.text.rsplit(" ", skip_words)[0] for words in rivals]
         if end and not skip_words:
-            texts = [text if text.endswith(tuple(".?!。")) else f"{text}." for text in texts]
+            texts = [text if text.endswith(SENTENCE_ENDS) else f"{text}." for text in texts]
         scores = yield from self._scorer(texts)
         options = self._options
         self.word_bias = options.word_bonus - options.lm_weight * UNSCORED_WORD_NATS

@@ -4,7 +4,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from delayed_fusion.search.tables import MARK, NONE, Alphabet, Bytes, Int32s, Records
+from delayed_fusion.arrays import Int32s
+from delayed_fusion.search.tables import MARK, NONE, Alphabet, Bytes, Records
 
 _SPACE, _NEWLINE = ord(" "), ord("\n")
 

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.arrays import Floats, Int32s
 
 Records = NDArray[Any]
-Int32s = NDArray[np.int32]
 Bytes = NDArray[np.uint8]
 NONE = -1
 """The index at which a chain of records ends."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from delayed_fusion.acoustic.vocabulary import SENTENCE_ENDS
 from delayed_fusion.results import Word
 
 LINE_LETTERS = 42
@@ -13,7 +14,6 @@ PAUSE_SECONDS = 1.0
 LETTERS_A_SECOND = 17
 # A sentence this short shares a cue with the next.
 _SHORT_LETTERS = 12
-_STOPS = tuple(".?!。")
 
 
 class Cue(NamedTuple):
@@ -50,7 +50,7 @@ def cues(words: Iterable[Word]) -> Iterator[Cue]:
 def _ends_cue(held: list[Word], following: Word) -> bool:
     if following.start - held[-1].end >= PAUSE_SECONDS:
         return True
-    return held[-1].word.endswith(_STOPS) and len(_join(held)) > _SHORT_LETTERS
+    return held[-1].word.endswith(SENTENCE_ENDS) and len(_join(held)) > _SHORT_LETTERS
 
 
 def _fits(words: list[Word]) -> bool:

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from delayed_fusion.acoustic.frontend import Window
-from delayed_fusion.arrays import Ints
+from delayed_fusion.arrays import Int32s, Ints
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
 
 MAX_REQUEST_TOKENS = 2**20
-Int32s = NDArray[np.int32]
 Float64s = NDArray[np.float64]
 
 
