@@ -31,8 +31,9 @@ class Decoder:
         options = (options or Options()).with_defaults(Options() if self._llm else _NO_LLM)
         if options.uses_llm and not self._llm:
             raise RequestError(f"{options.llm_use} needs an LLM, and none was given")
-        if options.nlm_weight:
-            raise RequestError("option 'nlm_weight' needs a Recognizer or a server")
+        if options.nlm_weight or options.joint:
+            name = "ctc_weight" if options.joint else "nlm_weight"
+            raise RequestError(f"option {name!r} needs a Recognizer or a server")
         frames = np.asarray(log_probs, np.float32)
         if frames.ndim == 2 and frames.size:
             with np.errstate(invalid="ignore"):  # The search names NaN and infinity itself.

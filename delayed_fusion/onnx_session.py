@@ -1,6 +1,8 @@
-"""The ONNX Runtime settings that the encoder and the LLM share."""
+"""The ONNX Runtime settings that all the graphs share."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -35,3 +37,10 @@ def open_session(path: Path, device: str = "cpu", threads: int = 0) -> onnxrunti
         )
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise ModelError(f"cannot load {path}: {first_line(error)}") from error
+
+
+def run(session: onnxruntime.InferenceSession, inputs: Mapping[str, Any], name: str) -> list[Any]:
+    try:
+        return list(session.run(None, inputs))
+    except Exception as error:
+        raise ModelError(f"the {name} failed: {first_line(error)}") from error

@@ -73,7 +73,15 @@ class Options(Checked):
     nlm_bonus: float = Field(
         0.0, ge=-20, le=20, description="Nats added for each label when the small LM is on."
     )
-    interval: int = Field(32, ge=1, description="Frames between LLM calls for fusion 'interval'.")
+    ctc_weight: float = Field(
+        1.0,
+        ge=0,
+        le=1,
+        description="CTC's share of the acoustic score. Below 1, decoding is joint.",
+    )
+    interval: int = Field(
+        32, ge=1, description="Frames, or labels if joint, between LLM calls for fusion 'interval'."
+    )
     context: str = Field(
         "", max_length=4000, description="Text that the LLM reads before the speech."
     )
@@ -84,7 +92,7 @@ class Options(Checked):
         0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
     )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
-    punctuate: bool = Field(False, description="Restore case and punctuation, with the LLM.")
+    punctuate: bool = Field(False, description="Restore case and punctuation.")
     share_cache: bool = Field(
         True,
         description="Let streams with the same text share the LLM's cache. Off for benchmarks.",
@@ -134,8 +142,17 @@ class Options(Checked):
         return self.fusion != "none" and self.lm_weight > 0
 
     @property
+    def joint(self) -> bool:
+        return self.ctc_weight < 1
+
+    @property
+    def llm_punctuates(self) -> bool:
+        """An attention decoder writes its own marks."""
+        return self.punctuate and not self.joint
+
+    @property
     def uses_llm(self) -> bool:
-        return self.fuses or self.punctuate
+        return self.fuses or self.llm_punctuates
 
     @property
     def llm_use(self) -> str:

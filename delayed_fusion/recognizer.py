@@ -9,14 +9,14 @@ from itertools import islice
 from pathlib import Path
 
 from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE, Encoder
-from delayed_fusion.acoustic.frontend import Frontend, Window
+from delayed_fusion.acoustic.frontend import Window
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import Audio, chunks
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import IN_FLIGHT, Options
-from delayed_fusion.repository import ENCODER, GRAPH, Manifest
+from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER, GRAPH, Manifest
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion.search.driver import drive, drive_one
 from delayed_fusion.search.text_scorer import Scoring
@@ -24,6 +24,8 @@ from delayed_fusion.stream import StreamDecoder
 
 # Of a file, this many chunks are on their way through the encoder while one is searched.
 _CHUNKS_AHEAD = 6
+# A window, and for each encoder a function that gives its output.
+_Encoded = tuple[Window, list[Callable[[], Floats]]]
 
 
 class Recognizer:
@@ -36,11 +38,16 @@ class Recognizer:
         self.repository = Path(repository)
         self.manifest = Manifest.read(self.repository)
         self.nlm = self.manifest.load_nlm(self.repository)
+        self.attention_decoder = self.manifest.load_attention_decoder(self.repository)
         self.pool = ThreadPoolExecutor(WINDOWS_AT_ONCE)
 
     @cached_property
     def encoder(self) -> Callable[[Floats, int], Floats]:
         return Encoder(self.repository / ENCODER / GRAPH, self.manifest.encoder_device)
+
+    @cached_property
+    def attention_encoder(self) -> Callable[[Floats, int], Floats]:
+        return Encoder(self.repository / ATTENTION_ENCODER / GRAPH, self.manifest.encoder_device)
 
     @cached_property
     def llm(self) -> LanguageModel:
@@ -109,7 +116,7 @@ class _Job:
         self.result: Transcript | DelayedFusionError | None = None
         self._owner, self._options = owner, options
         self._windows = self._encode(audio)
-        self._ahead: deque[tuple[Window, Callable[[], Floats]] | DelayedFusionError] = deque()
+        self._ahead: deque[_Encoded | DelayedFusionError] = deque()
 
     def read_ahead(self) -> None:
         try:
@@ -128,20 +135,24 @@ class _Job:
         decoder = self._decoder
         if isinstance(step := self._ahead.popleft(), DelayedFusionError):
             raise step
-        window, log_probs = step
+        window, outputs = step
         self.ended = window.last
-        return (yield from decoder.step(window, log_probs()))
+        return (yield from decoder.step(window, *(output() for output in outputs)))
 
     @cached_property
     def _decoder(self) -> StreamDecoder:
         owner, options = self._owner, self._options
         tokenizer = owner.llm.tokenizer if options.uses_llm else None
-        return StreamDecoder(owner.manifest.acoustic, options, tokenizer, owner.nlm)
+        spec = owner.manifest.acoustic
+        return StreamDecoder(spec, options, tokenizer, owner.nlm, owner.attention_decoder)
 
-    def _encode(self, audio: Audio) -> Iterator[tuple[Window, Callable[[], Floats]]]:
-        spec = self._owner.manifest.acoustic
-        frontend = Frontend(self._options, spec.frame_samples)
+    def _encode(self, audio: Audio) -> Iterator[_Encoded]:
+        owner, manifest = self._owner, self._owner.manifest
+        frontend = manifest.frontend(self._options)
         for chunk, last in chunks(audio, self._options):
             window, samples = frontend.push(chunk, last)
-            run = partial(self._owner.encoder, *spec.encoder_input(samples))
-            yield window, self._owner.pool.submit(run).result if self.overlaps else run
+            runs = [partial(owner.encoder, *manifest.acoustic.encoder_input(samples))]
+            if manifest.attention_spec and window.segments:
+                features = manifest.attention_spec.encoder_input(samples, window.segments)
+                runs.append(partial(owner.attention_encoder, *features))
+            yield window, [owner.pool.submit(run).result if self.overlaps else run for run in runs]

@@ -6,32 +6,40 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from delayed_fusion.acoustic.frontend import Frontend
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.deployment import Deployment
 from delayed_fusion.errors import ModelError, RequestError, first_line
+from delayed_fusion.joint.attention import OnnxDecoder
+from delayed_fusion.joint.segmenter import Segmenter
+from delayed_fusion.joint.spec import AttentionSpec
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.options import Options
 from delayed_fusion.search.nlm import Lstm
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "delayed-fusion.json"
 ENCODER = Path("encoder/1/model.onnx")  # A folder, as Triton wants for a graph of several files.
 ENGINE = Path("encoder/1/model.plan")
 LLM = Path("llm/1/model")
 NLM = Path("beam_search/1/nlm.npz")
+ATTENTION_ENCODER = Path("attention_encoder/1/model.onnx")
+ATTENTION_DECODER = Path("beam_search/1/decoder")
 GRAPH = "model.onnx"
 WEIGHTS = "weights"
 # For tritonserver's --model-config-name, where it has no onnxruntime backend.
 PYTHON_ENCODER_CONFIG = "python-encoder"
+_CTC_SEARCH_ONLY = ("hotwords", "hotword_weight", "nlm_weight", "nlm_bonus")
 
 
 class Manifest(BaseModel):
-    """`asr`, `llm` and `nlm` record where the models came from. Nothing is loaded from there."""
+    """`asr`, `llm`, `nlm` and `attention` record the models' sources, which are never read."""
 
     format_version: int = FORMAT_VERSION
     asr: str
     llm: str | None
     nlm: str | None
+    attention: str | None = None
     device: Literal["cpu", "cuda"]
     precision: str
     cache_megabytes: float
@@ -39,6 +47,7 @@ class Manifest(BaseModel):
     defaults: Options
     llm_spec: LlmSpec | None
     acoustic: AcousticSpec
+    attention_spec: AttentionSpec | None = None
 
     @classmethod
     def read(cls, repository: Path) -> "Manifest":
@@ -62,6 +71,14 @@ class Manifest(BaseModel):
     def resolve(self, options: Options) -> Options:
         """A request's options over this repository's defaults."""
         options = options.with_defaults(self.defaults)
+        if options.joint and self.attention is None:
+            raise RequestError("option 'ctc_weight' needs an export that was made with --attention")
+        for name in _CTC_SEARCH_ONLY if options.joint else ():
+            if getattr(options, name) != Options.model_fields[name].default:
+                raise RequestError(
+                    f"option {name!r} does not work in joint decoding:"
+                    " leave it out, or set ctc_weight to 1"
+                )
         if options.uses_llm and self.llm_spec is None:
             raise RequestError(f"{options.llm_use} needs an LLM, and this export has none")
         if options.nlm_weight and self.nlm is None:
@@ -70,3 +87,12 @@ class Manifest(BaseModel):
 
     def load_nlm(self, repository: Path) -> Lstm | None:
         return Lstm.load(repository / NLM, self.acoustic.vocabulary) if self.nlm else None
+
+    def load_attention_decoder(self, repository: Path) -> OnnxDecoder | None:
+        if not (spec := self.attention_spec):
+            return None
+        graph = repository / ATTENTION_DECODER / GRAPH
+        return OnnxDecoder(graph, spec, self.acoustic.vocabulary, self.encoder_device)
+
+    def frontend(self, options: Options) -> Frontend:
+        return (Segmenter if options.joint else Frontend)(options, self.acoustic.frame_samples)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import nlargest
-from itertools import product
+from itertools import islice, product
+from math import prod
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,16 @@ def concatenate(
     count = max(len(before), len(after))
     pairs = nlargest(count, product(before, after), key=lambda pair: pair[0].score + pair[1].score)
     return tuple(first + second for first, second in pairs)
+
+
+def merge_words(spoken: Iterable[Word], forms: Iterable[tuple[str, int]]) -> list[Word]:
+    """Written words, from each one's form and the number of spoken words that it stands for."""
+    rest, written = iter(spoken), []
+    for form, count in forms:
+        part = list(islice(rest, count))
+        confidence = round(prod(word.confidence for word in part), 4)
+        written.append(Word(form, part[0].start, part[-1].end, confidence))
+    return written
 
 
 def join_text(before: str, after: str) -> str:

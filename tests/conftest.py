@@ -23,6 +23,14 @@ def repository():
 
 
 @pytest.fixture(scope="session")
+def joint_repository():
+    from delayed_fusion_export import Recipe, cached_export
+    from tests.helpers import SMALL_ATTENTION
+
+    return cached_export(Recipe(attention=SMALL_ATTENTION))
+
+
+@pytest.fixture(scope="session")
 def recognizer(repository):
     from delayed_fusion import Recognizer
 

@@ -21,6 +21,7 @@ FILES = [ROOT / "samples" / row["audio_filepath"] for row in _ROWS]
 TEXTS = [row["text"] for row in _ROWS]
 CLIPS = [read_audio(file) for file in FILES]
 SMALL_ASR = "facebook/wav2vec2-base-960h"
+SMALL_ATTENTION = "openai/whisper-tiny"
 COMMAND = [sys.executable, "-m", "delayed_fusion_cli"]
 
 

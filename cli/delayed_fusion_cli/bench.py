@@ -2,13 +2,14 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from delayed_fusion.arrays import Floats
 from delayed_fusion.evaluation.datasets import Utterance
 from delayed_fusion.evaluation.encoder_cache import CachedEncoder
 from delayed_fusion.evaluation.runs import Decoded, decode_all
@@ -40,17 +41,19 @@ class Bench:
         self.engine = engine
         self.journals: list[Path] = []
         self._identity: object = url
-        self._encoder: CachedEncoder | None = None
+        self._encoders: list[CachedEncoder] = []
         self._local = None
         if not url:
             from delayed_fusion import Recognizer
-            from delayed_fusion.repository import ENCODER
+            from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER
 
             assert isinstance(engine, Recognizer)
             self._local, self._identity = engine, identity(str(engine.repository))
             engine.overlaps = False  # So that times add up, with and without the cache.
-            folder = cache_root() / "encoded" / _digest(identity(str(engine.repository / ENCODER)))
-            engine.encoder = self._encoder = CachedEncoder(engine.encoder, folder)
+            engine.encoder = self._cached(engine.encoder, engine.repository / ENCODER)
+            if engine.manifest.attention:
+                graph = engine.repository / ATTENTION_ENCODER
+                engine.attention_encoder = self._cached(engine.attention_encoder, graph)
 
     def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
         if self._local and self._local.manifest.resolve(options).uses_llm:
@@ -63,8 +66,13 @@ class Bench:
             rows = decode_all(self.engine, utterances, options, journal, self._clock)
             return list(progress.track(rows, total=len(utterances), description=name))
 
+    def _cached(self, encoder: Callable[[Floats, int], Floats], graph: Path) -> CachedEncoder:
+        folder = cache_root() / "encoded" / _digest(identity(str(graph)))
+        self._encoders.append(CachedEncoder(encoder, folder))
+        return self._encoders[-1]
+
     def _clock(self) -> float:
-        return time.perf_counter() + (self._encoder.seconds_saved if self._encoder else 0)
+        return time.perf_counter() + sum(encoder.seconds_saved for encoder in self._encoders)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def evaluate(
 def parse_system(text: str) -> Options:
     name, *settings = (part.strip() for part in text.split(","))
     named = {
-        "greedy": Options(fusion="none", beam=1, nlm_weight=0),
+        "greedy": Options(fusion="none", beam=1, nlm_weight=0, ctc_weight=1),
         "default": Options(),
         **{fusion: Options(fusion=fusion) for fusion in get_args(Fusion)},
     }

@@ -56,7 +56,7 @@ def transcribe(
     if format_ in ("srt", "vtt"):
         if len(names) > 1 and not output_dir:
             raise RequestError(f"several inputs in --format {format_} need an --output-dir")
-        options = options.over(Options(punctuate=recipe.llm != "none"))
+        options = options.over(Options(punctuate=recipe.llm != "none" or bool(recipe.attention)))
     if output_dir:
         output_dir.mkdir(parents=True, exist_ok=True)
     targets = output_paths(places, format_)

@@ -21,12 +21,26 @@ def is_steady(samples: Floats) -> bool:
     return bool(_STEADY_RATIOS[0] <= ratios.min() and ratios.max() <= _STEADY_RATIOS[1])
 
 
-def find_pause(samples: Floats) -> int | None:
-    """The middle of the quietest third of a second, if that is far quieter than the speech."""
-    energy = _moving_sum(_band_energy(samples).sum(axis=1), _PAUSE_BLOCKS)
-    if not len(energy) or energy.min() > _PAUSE_RATIO * np.quantile(energy, 0.75):
+def find_pause(samples: Floats, after: int = 0) -> int | None:
+    """The `quietest` point `after` a sample, if it is far quieter than the speech."""
+    energy = _loudness(samples)
+    later = energy[after // _BLOCK :]
+    if not len(later) or later.min() > _PAUSE_RATIO * np.quantile(energy, 0.75):
         return None
-    return (int(energy.argmin()) + _PAUSE_BLOCKS // 2) * _BLOCK
+    return _middle(after // _BLOCK + later.argmin())
+
+
+def quietest(samples: Floats) -> int:
+    """The middle of the quietest third of a second."""
+    return _middle(_loudness(samples).argmin())
+
+
+def _loudness(samples: Floats) -> Floats:
+    return _moving_sum(_band_energy(samples).sum(axis=1), _PAUSE_BLOCKS)
+
+
+def _middle(first_block: np.intp) -> int:
+    return (int(first_block) + _PAUSE_BLOCKS // 2) * _BLOCK
 
 
 def _band_energy(samples: Floats) -> Floats:

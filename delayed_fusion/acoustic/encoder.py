@@ -6,23 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import ModelError, first_line
-from delayed_fusion.onnx_session import open_session
+from delayed_fusion.onnx_session import open_session, run
 
 # Much of the graph runs on one thread, so a second window uses what the first leaves idle.
 WINDOWS_AT_ONCE = 2
 
 
 class Encoder:
+    """An attention encoder runs the same way, with a segment for each row and each frame."""
+
     def __init__(self, graph: Path, device: str = "cpu") -> None:
         self._session = open_session(graph, device)
 
     def run(self, features: Floats, lengths: NDArray[np.int32]) -> tuple[Floats, NDArray[np.int32]]:
         """[batch, rows, width], [batch, 1] -> [batch, frames, labels], [batch, 1]"""
-        try:
-            log_probs, frames = self._session.run(None, {"FEATURES": features, "LENGTH": lengths})
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise ModelError(f"the encoder failed: {first_line(error)}") from error
+        log_probs, frames = run(self._session, {"FEATURES": features, "LENGTH": lengths}, "encoder")
         return log_probs, frames
 
     def __call__(self, features: Floats, length: int) -> Floats:

@@ -10,39 +10,27 @@ from scipy import fft, sparse
 
 from delayed_fusion.arrays import Floats
 
+# Features are normalised, but only above a floor that a quieter recording would sink into.
+QUIET_PEAK = 0.05
 
-class LogMel(BaseModel):
-    """NeMo's log-mel features, each band normalised over the window.
 
-    `filters` holds each triangular filter as its first FFT bin and its weights.
-    """
+class _Mel(BaseModel):
+    """`filters` holds each triangular filter as its first FFT bin and its weights."""
 
-    kind: Literal["log_mel"] = "log_mel"
     fft_samples: int
-    window_samples: int
     hop_samples: int
-    preemphasis: float
     filters: list[tuple[int, list[float]]]
 
     @property
     def width(self) -> int:
         return len(self.filters)
 
-    def __call__(self, samples: Floats) -> Floats:
-        """[samples] -> [hops, bands]"""
-        emphasized = np.append(samples[:1], samples[1:] - self.preemphasis * samples[:-1])
-        padded = np.pad(emphasized, self.fft_samples // 2)
+    def _energy(self, padded: Floats, hops: int, window: Floats) -> Floats:
+        """[samples] -> [bands, at most `hops`]"""
         frames = sliding_window_view(padded, self.fft_samples)[:: self.hop_samples]
-        spectrum = fft.rfft(frames[: len(samples) // self.hop_samples] * self._window)
-        power = spectrum.real**2 + spectrum.imag**2
-        bands = np.log(self._filter_bank @ power.T + np.float32(2**-24))
-        spread = bands.std(axis=1, ddof=1, keepdims=True) + np.float32(1e-5)
-        return np.ascontiguousarray(((bands - bands.mean(axis=1, keepdims=True)) / spread).T)
-
-    @cached_property
-    def _window(self) -> Floats:
-        margin = (self.fft_samples - self.window_samples) // 2
-        return np.pad(np.hanning(self.window_samples), margin).astype(np.float32)
+        spectrum = fft.rfft(frames[:hops] * window)
+        energy: Floats = self._filter_bank @ (spectrum.real**2 + spectrum.imag**2).T
+        return energy
 
     @cached_property
     def _filter_bank(self) -> sparse.csr_array:
@@ -51,6 +39,42 @@ class LogMel(BaseModel):
         for row, (first, weights) in zip(bank, self.filters, strict=True):
             row[first : first + len(weights)] = weights
         return sparse.csr_array(bank)
+
+
+class LogMel(_Mel):
+    """NeMo's log-mel features, each band normalised over the window."""
+
+    kind: Literal["log_mel"] = "log_mel"
+    window_samples: int
+    preemphasis: float
+
+    def __call__(self, samples: Floats) -> Floats:
+        """[samples] -> [hops, bands]"""
+        emphasized = np.append(samples[:1], samples[1:] - self.preemphasis * samples[:-1])
+        padded = np.pad(emphasized, self.fft_samples // 2)
+        energy = self._energy(padded, len(samples) // self.hop_samples, self._window)
+        bands = np.log(energy + np.float32(2**-24))
+        spread = bands.std(axis=1, ddof=1, keepdims=True) + np.float32(1e-5)
+        return np.ascontiguousarray(((bands - bands.mean(axis=1, keepdims=True)) / spread).T)
+
+    @cached_property
+    def _window(self) -> Floats:
+        margin = (self.fft_samples - self.window_samples) // 2
+        return np.pad(np.hanning(self.window_samples), margin).astype(np.float32)
+
+
+class WhisperMel(_Mel):
+    """Whisper's log-mel features, which span 80 dB below the loudest."""
+
+    def __call__(self, samples: Floats, rows: int) -> Floats:
+        """[samples] -> [rows, bands], as if silence filled the rest."""
+        padded = np.pad(
+            np.pad(samples, (0, self.fft_samples)), (self.fft_samples // 2, 0), "reflect"
+        )
+        window = np.hanning(self.fft_samples + 1)[:-1].astype(np.float32)
+        energy = self._energy(padded, rows, window).T
+        bands = np.log10(np.maximum(np.pad(energy, ((0, rows - len(energy)), (0, 0))), 1e-10))
+        return np.ascontiguousarray((np.maximum(bands, bands.max() - 8) + 4) / 4, np.float32)
 
 
 class Waveform(BaseModel):

@@ -10,7 +10,7 @@ from delayed_fusion.errors import RequestError
 from delayed_fusion.options import MAX_CHUNK_SECONDS, SAMPLE_RATE, Options
 
 _SECOND = SAMPLE_RATE
-_NOTHING = np.empty(0, np.float32)
+NOTHING = np.empty(0, np.float32)
 # Large enough for samples on a 32-bit integer scale, and small enough to square.
 _MAX_AMPLITUDE = 2.0**32
 
@@ -24,7 +24,8 @@ class Window(BaseModel, frozen=True):
     """Where an encoder input lies in its stream, in samples. Most chunks make an empty one.
 
     The search may take frames up to `trusted_end`. If `closes`, the window ends at a pause or
-    at the stream's end, and the next one will not overlap it.
+    at the stream's end, and the next one will not overlap it. For joint decoding, `segments`
+    are the stretches to decode, counted from `start`.
     """
 
     index: int
@@ -34,6 +35,7 @@ class Window(BaseModel, frozen=True):
     trusted_end: int = 0
     closes: bool = False
     last: bool = False
+    segments: tuple[tuple[int, int], ...] = ()
 
 
 class Frontend:
@@ -55,13 +57,16 @@ class Frontend:
         self._chunks += 1
         step = round(self._options.step_seconds * _SECOND) if self._options.stream else _SECOND
         if not last and self.received - self._last_look < step:
-            return window, _NOTHING
+            return window, NOTHING
         self._last_look = self.received
 
         if not self._overlaps and not self._skip_to_speech(last):
-            return window, _NOTHING
+            return window, NOTHING
+        return self._cut(window)
+
+    def _cut(self, window: Window) -> tuple[Window, Floats]:
         audio, start = self._audio, self._start
-        end = self._closing_point(audio, last)
+        end = self._closing_point(audio, window.last)
         if end is not None:
             place = {"end": start + end, "trusted_end": start + end, "closes": True}
             self._drop(end)
@@ -73,7 +78,7 @@ class Frontend:
             self._drop(_context_start(audio, trusted))
             self._overlaps = True
         else:
-            return window, _NOTHING
+            return window, NOTHING
         return window.model_copy(update={"start": start, **place}), audio[:end]
 
     def _take(self, chunk: Floats, last: bool, offset: int | None) -> None:
@@ -99,7 +104,7 @@ class Frontend:
     @property
     def _audio(self) -> Floats:
         if len(self._pieces) != 1:
-            self._pieces = [np.concatenate([_NOTHING, *self._pieces])]
+            self._pieces = [np.concatenate([NOTHING, *self._pieces])]
         return self._pieces[0]
 
     def _drop(self, samples: int) -> None:
@@ -117,11 +122,17 @@ class Frontend:
         # A clip too short to judge may be one clipped word.
         return last and len(self._audio) >= _SECOND // 10 and bool(self._audio.any())
 
-    def _closing_point(self, audio: Floats, last: bool) -> int | None:
-        """Where in `audio` a window can end with no word cut, if it is time for that."""
+    @staticmethod
+    def _speech_end(audio: Floats) -> int:
+        """Leaves out trailing silence, but for its first second or two."""
         end = len(audio)
         while end >= 3 * _SECOND and is_steady(audio[end - 2 * _SECOND : end]):
             end -= _SECOND
+        return end
+
+    def _closing_point(self, audio: Floats, last: bool) -> int | None:
+        """Where in `audio` a window can end with no word cut, if it is time for that."""
+        end = self._speech_end(audio)
         if last or end < len(audio):
             return end
         if self._options.stream or len(audio) < FILE_WINDOW_SECONDS * _SECOND:

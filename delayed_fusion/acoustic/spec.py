@@ -5,15 +5,13 @@ from functools import cached_property
 import numpy as np
 from pydantic import BaseModel, Field
 
-from delayed_fusion.acoustic.features import LogMel, Waveform
+from delayed_fusion.acoustic.features import QUIET_PEAK, LogMel, Waveform
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.options import MAX_CHUNK_SECONDS, MAX_UNSEARCHED_SECONDS, SAMPLE_RATE
 
 MIN_WINDOW_SAMPLES = SAMPLE_RATE // 5
 MAX_WINDOW_SECONDS = MAX_CHUNK_SECONDS + MAX_UNSEARCHED_SECONDS
-# Features are normalised, but only above a floor that a quieter recording would sink into.
-_QUIET_PEAK = 0.05
 
 
 class AcousticSpec(BaseModel):
@@ -60,7 +58,7 @@ class AcousticSpec(BaseModel):
             return np.zeros(
                 (1 if self.skips_empty else self.rows(0), self.features.width), np.float32
             ), 0
-        if 0 < (peak := np.abs(samples).max()) < _QUIET_PEAK:
-            samples = samples / peak * np.float32(_QUIET_PEAK)
+        if 0 < (peak := np.abs(samples).max()) < QUIET_PEAK:
+            samples = samples / peak * np.float32(QUIET_PEAK)
         rows = self.features(np.pad(samples, (0, max(0, MIN_WINDOW_SAMPLES - len(samples)))))
         return np.pad(rows, ((0, -len(rows) % self.pad_rows), (0, 0))), len(rows)

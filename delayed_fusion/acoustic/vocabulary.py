@@ -53,14 +53,15 @@ class Vocabulary:
     def normalize(self, text: str) -> str:
         """`text` as this model would write it. Letters that it cannot write stay as they are."""
         text = tidy(text)
-        nearest = {ord(char): self._nearest(char) for char in set(text)}
+        nearest = {ord(char): self.nearest(char) for char in set(text)}
         return " ".join(text.translate(nearest).split())
 
     def spoken(self, term: str) -> str:
         """A hotword as this model would write it, without the marks that it may put around."""
         return " ".join(self.normalize(term).translate(dict.fromkeys(map(ord, MARKS))).split())
 
-    def _nearest(self, char: str) -> str:
+    def nearest(self, char: str) -> str:
+        """One character as this model would write it."""
         bare = "".join(
             c for c in unicodedata.normalize("NFKD", char) if not unicodedata.combining(c)
         )

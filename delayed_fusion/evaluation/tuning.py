@@ -12,12 +12,14 @@ _LLM = {
     "letter_bonus": (0.2, -5.0, 5.0),
 }
 _NLM = {"nlm_weight": (0.1, 0.0, 10.0), "nlm_bonus": (0.4, -20.0, 20.0)}
+_JOINT = {"ctc_weight": (0.1, 0.05, 0.95)}
 _HALVINGS = 1
 
 
 def axes(start: Options) -> dict[str, tuple[float, float, float]]:
     """The weights that are in use."""
-    return {**(_LLM if start.fuses else {}), **(_NLM if start.nlm_weight else {})}
+    groups = (_JOINT, start.joint), (_LLM, start.fuses), (_NLM, start.nlm_weight)
+    return {name: axis for group, used in groups if used for name, axis in group.items()}
 
 
 def tune(start: Options, wer: Callable[[Options], float]) -> Options:

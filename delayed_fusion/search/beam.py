@@ -1,7 +1,6 @@
 """A beam of CTC prefixes: the Python face of the compiled search."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from math import inf, log
 
 import numpy as np
@@ -20,7 +19,6 @@ from delayed_fusion.search.tables import (
     HYPOTHESIS,
     MARK,
     NONE,
-    Alphabet,
     Beam,
     Records,
     Rules,
@@ -38,7 +36,7 @@ class CtcBeam:
     def __init__(
         self, vocabulary: Vocabulary, options: Options, language: LanguageScore, nlm: Lstm | None
     ) -> None:
-        self._alphabet = _alphabet(vocabulary)
+        self._alphabet = marks.alphabet_of(vocabulary)
         self._options = options
         self._language = language
         self._hotwords = automaton(vocabulary, options.hotwords, options.hotword_weight)
@@ -79,13 +77,11 @@ class CtcBeam:
         return int(self._beam.hypotheses["count"][0])
 
     def rivals(self) -> list[Words]:
-        """Each distinct run of finished words, best first."""
         hypotheses = self._beam.hypotheses
         counts = zip(hypotheses["count"].tolist(), hypotheses["unscored"].tolist(), strict=True)
         return [Words(t, *n) for t, n in dict(zip(self._texts(), counts, strict=True)).items()]
 
     def rescore(self, llm: Mapping[str, float], margin: bool = True) -> None:
-        """Take the LLM's score for each rival's text, and prune."""
         hypotheses = self._beam.hypotheses
         hypotheses["llm"], hypotheses["unscored"] = [llm[text] for text in self._texts()], 0
         hypotheses["bias"] = [self._language.bias(text, llm[text]) for text in self._texts()]
@@ -93,7 +89,6 @@ class CtcBeam:
         self._replace(ctc.prune(hypotheses, rules, self._hotwords))
 
     def keep(self, wanted: Callable[[str], bool]) -> None:
-        """Drop the hypotheses whose finished words are not `wanted`, asking of the best first."""
         self._replace(self._beam.hypotheses[list(map(wanted, self._texts()))])
 
     def drop_words(self, count: int) -> None:
@@ -138,14 +133,3 @@ class CtcBeam:
         options, language = self._options, self._language
         charges = language.word_bias, language.letter_bias
         return Rules(options.beam, options.margin, *charges, options.nlm_weight, options.nlm_bonus)
-
-
-@lru_cache(8)
-def _alphabet(vocabulary: Vocabulary) -> Alphabet:
-    pieces = [piece.encode() for piece in [*vocabulary.spelling, ""]]
-    return Alphabet(
-        np.array(list(b"".join(pieces)), np.uint8),
-        np.cumsum([0, *map(len, pieces)], dtype=np.int32),
-        np.array([*vocabulary.starts_word, True]),
-        vocabulary.blank,
-    )

@@ -1,6 +1,6 @@
 """What the triggers and the LLM see of a beam, whichever search it belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,8 +19,14 @@ class Contest(Protocol):
 
     def __len__(self) -> int: ...
 
-    def rivals(self) -> Sequence[Words]:
+    def rivals(self) -> list[Words]:
         """Each distinct run of finished words, best first."""
+
+    def rescore(self, llm: Mapping[str, float], margin: bool = True) -> None:
+        """Take the LLM's score for each rival's text, and prune: by count, and by `margin`."""
+
+    def keep(self, wanted: Callable[[str], bool]) -> None:
+        """Drop the hypotheses whose finished words are not `wanted`, asking of the best first."""
 
 
 def shared_prefix(rows: list[list[str]] | list[list[int]]) -> int:

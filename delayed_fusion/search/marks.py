@@ -1,13 +1,26 @@
 """Reads text, word times and confidences off the hypotheses' chains of marks."""
 
+from functools import lru_cache
+
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from delayed_fusion.arrays import Int32s
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Float64s, Int32s
 from delayed_fusion.search.tables import MARK, NONE, Alphabet, Bytes, Records
 
 _SPACE, _NEWLINE = ord(" "), ord("\n")
+
+
+@lru_cache(8)
+def alphabet_of(vocabulary: Vocabulary) -> Alphabet:
+    pieces = [piece.encode() for piece in [*vocabulary.spelling, ""]]
+    return Alphabet(
+        np.array(list(b"".join(pieces)), np.uint8),
+        np.cumsum([0, *map(len, pieces)], dtype=np.int32),
+        np.array([*vocabulary.starts_word, True]),
+        vocabulary.blank,
+    )
 
 
 @njit(cache=True)
@@ -34,9 +47,7 @@ def spell(hypotheses: Records, marks: Records, alphabet: Alphabet) -> Bytes:
 
 
 @njit(cache=True)
-def word_times(
-    marks: Records, last: int, alphabet: Alphabet, frame_seconds: float
-) -> NDArray[np.float64]:
+def word_times(marks: Records, last: int, alphabet: Alphabet, frame_seconds: float) -> Float64s:
     """[3, words]: starts and ends in seconds, and confidences, all rounded for show."""
     spans = _word_spans(marks, last, alphabet)
     times = np.empty((3, len(spans)))
@@ -48,7 +59,7 @@ def word_times(
 
 
 @njit(cache=True)
-def _word_spans(marks: Records, last: int, alphabet: Alphabet) -> NDArray[np.float64]:
+def _word_spans(marks: Records, last: int, alphabet: Alphabet) -> Float64s:
     """For each word: its first frame, its end frame, its labels' probability, its last mark."""
     trail = _trail(marks, last)
     spans, count, in_word = np.empty((len(trail), 4)), 0, False

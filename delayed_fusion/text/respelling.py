@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from math import prod
 from typing import NamedTuple
 
 from delayed_fusion.acoustic.vocabulary import MARKS, Vocabulary
-from delayed_fusion.results import Word
+from delayed_fusion.results import Word, merge_words
 
 Key = tuple[str, ...]
 
@@ -52,12 +51,10 @@ class Respeller:
         # A model that punctuates may have put a mark after the term.
         last = words[-1].word
         mark = last[len(last.rstrip(MARKS)) :]
-        written = []
-        for form, count in self._terms[key]:
-            part, words = words[:count], words[count:]
-            form += "" if words or form.endswith(mark) else mark
-            confidence = round(prod(word.confidence for word in part), 4)
-            written.append(Word(form, part[0].start, part[-1].end, confidence))
+        *forms, (form, count) = self._terms[key]
+        written = merge_words(
+            words, [*forms, (form if form.endswith(mark) else form + mark, count)]
+        )
         return Unit(tuple(written), fixed=not all(word.word.islower() for word in written))
 
 

@@ -20,7 +20,7 @@ class Writer:
     ) -> None:
         self._respeller = Respeller(vocabulary, options.hotwords)
         self._punctuator = None
-        if options.punctuate and tokenizer and vocabulary.is_bare:
+        if options.llm_punctuates and tokenizer and vocabulary.is_bare:
             self._punctuator = Punctuator(options, tokenizer)
         self._spoken_until = 0.0
 

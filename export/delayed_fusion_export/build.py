@@ -1,4 +1,4 @@
-"""Assembles a repository from the encoder's and the LLM's exports, which are cached apart."""
+"""Assembles a repository from the exports of its models, which are cached apart."""
 
 import os
 import shutil
@@ -10,16 +10,27 @@ from pydantic import TypeAdapter
 
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.joint.spec import AttentionSpec
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.repository import ENCODER, ENGINE, GRAPH, LLM, MANIFEST, NLM, Manifest
+from delayed_fusion.repository import (
+    ATTENTION_DECODER,
+    ATTENTION_ENCODER,
+    ENCODER,
+    ENGINE,
+    GRAPH,
+    LLM,
+    MANIFEST,
+    NLM,
+    Manifest,
+)
 from delayed_fusion.search.hotwords import automaton
 from delayed_fusion.search.nlm import Lstm
 from delayed_fusion_export import tensorrt_engine
 from delayed_fusion_export.configs import triton_files
 from delayed_fusion_export.defaults import tuned_defaults
 from delayed_fusion_export.recipe import Recipe
-from delayed_fusion_export.store import cached, identity, write_whole
+from delayed_fusion_export.store import cache_root, cached, identity, write_whole
 
 # Raise this when the graphs change, so that cached ones are exported again.
 GRAPH_REVISION = 1
@@ -42,6 +53,12 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     tensorrt = recipe.backend == "tensorrt"
     if device == "cpu" and (tensorrt or recipe.encoder_gpu or recipe.llm_devices != [0]):
         raise RequestError("TensorRT and a choice of GPUs need --device cuda")
+    if "language" in recipe.model_fields_set and not recipe.attention:
+        raise RequestError("--language needs --attention")
+    if recipe.attention and recipe.nlm:
+        raise RequestError(
+            "--nlm does not work in joint decoding, so it cannot go with --attention"
+        )
     # On the CPU, half precision only serves to check an encoder's graph.
     llm_precision = "fp32" if precision == "fp16" else precision
     llm = None if recipe.llm == "none" else recipe.llm
@@ -54,29 +71,47 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     def write_encoder(folder: Path) -> AcousticSpec:
         from delayed_fusion_export.encoder import export_encoder
 
-        return export_encoder(recipe.asr, precision, folder / GRAPH, skips_empty=not tensorrt)
+        return export_encoder(recipe.ctc_model, precision, folder / GRAPH, skips_empty=not tensorrt)
+
+    def write_attention(folder: Path) -> AttentionSpec:
+        from delayed_fusion_export.attention import export_attention
+
+        source = str(recipe.attention)
+        return export_attention(source, recipe.language, acoustic.vocabulary, precision, folder)
 
     parts: dict[Path, Path] = {}
     parts[ENCODER], acoustic = _part(
-        "encoder", recipe.asr, [precision, *["tensorrt"] * tensorrt], write_encoder, AcousticSpec
+        "encoder",
+        recipe.ctc_model,
+        [precision, *["tensorrt"] * tensorrt],
+        write_encoder,
+        AcousticSpec,
     )
     nlm = Lstm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
-    llm_spec = None
+    llm_spec = attention_spec = None
+    if recipe.attention:
+        settings = [precision, recipe.language, *acoustic.labels]
+        both, attention_spec = _part(
+            "attention", recipe.attention, settings, write_attention, AttentionSpec
+        )
+        parts |= {place: both / place for place in (ATTENTION_ENCODER, ATTENTION_DECODER)}
     megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
     if llm:
         parts[LLM], llm_spec = _part("llm", llm, [device, llm_precision], write_llm, LlmSpec)
         llm_spec.slots(megabytes, 4 if device == "cpu" else 2)
     manifest = Manifest(
-        asr=recipe.asr,
+        asr=recipe.ctc_model,
         llm=llm,
         nlm=recipe.nlm,
+        attention=recipe.attention,
         device=device,
         precision=precision,
         cache_megabytes=megabytes,
         deployment=recipe.deployment,
-        defaults=tuned_defaults(acoustic, bool(llm), bool(nlm)),
+        defaults=tuned_defaults(acoustic, bool(llm), bool(nlm), bool(attention_spec)),
         llm_spec=llm_spec,
         acoustic=acoustic,
+        attention_spec=attention_spec,
     )
     manifest.defaults = manifest.resolve(defaults)
     automaton(acoustic.vocabulary, defaults.hotwords, 1.0)  # Or every request would be refused.
@@ -97,11 +132,8 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
             shutil.copy(tensorrt_engine.cached_engine(folder), folder / ENGINE)
 
     if destination is None:
-        return cached(
-            "repository",
-            [texts, [part.name for part in parts.values()], identity(recipe.nlm or "")],
-            fill,
-        )
+        names = [str(part.relative_to(cache_root())) for part in parts.values()]
+        return cached("repository", [texts, names, identity(recipe.nlm or "")], fill)
     write_whole(destination.resolve(), fill)
     return destination
 

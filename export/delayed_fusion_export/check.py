@@ -32,8 +32,12 @@ def check_encoder(
         ours = np.exp(encoder(*spec.encoder_input(clip)))
         frames = min(len(ours), len(posteriors))
         distance = np.abs(ours[:frames] - posteriors[:frames]).sum(axis=1).mean() / 2
-        if len(posteriors) - len(ours) not in (0, 1) or not distance < TOLERANCE[precision]:
-            raise ModelError(
-                f"{name} is {distance:.2g} away from the original,"
-                f" past the limit of {TOLERANCE[precision]}"
-            )
+        check_distance(distance if len(posteriors) - len(ours) in (0, 1) else 1, precision, name)
+
+
+def check_distance(distance: float, precision: str, name: str) -> None:
+    if not distance < TOLERANCE[precision]:
+        raise ModelError(
+            f"{name} is {distance:.2g} away from the original,"
+            f" past the limit of {TOLERANCE[precision]}"
+        )

@@ -1,5 +1,6 @@
 """Fills in the checked-in Triton models for one export."""
 
+import re
 from importlib.resources import files
 from string import Template
 
@@ -10,7 +11,7 @@ from delayed_fusion_export.tensorrt_engine import profiles
 
 def triton_files(manifest: Manifest) -> dict[str, str]:
     """Each file's text, by its path in the repository."""
-    spec, deployment = manifest.acoustic, manifest.deployment
+    spec, attention, deployment = manifest.acoustic, manifest.attention_spec, manifest.deployment
     tensorrt = deployment.backend == "tensorrt"
 
     def place(*gpus: int) -> str:
@@ -35,22 +36,35 @@ def triton_files(manifest: Manifest) -> dict[str, str]:
         "slots": 4 * deployment.max_streams + 64,
         "idle_microseconds": round(2e6 * deployment.max_idle_seconds),
     }
+    if attention:
+        values |= {
+            "attention_backend": "onnxruntime",
+            "attention_batch": 1,
+            "attention_placement": place(deployment.encoder_gpu),
+            "attention_bands": attention.features.width,
+            "attention_width": attention.width,
+        }
 
     def fill(path: str, **changes: object) -> str:
-        template = Template((files("delayed_fusion_model_repository") / path).read_text())
-        return template.substitute(values, **changes)
+        text = (files("delayed_fusion_model_repository") / path).read_text()
+        text = re.sub(r" *# joint$" if attention else r"^.*# joint\n", "", text, flags=re.MULTILINE)
+        return Template(text).substitute(values, **changes)
 
-    models = ["frontend", "encoder", "beam_search", *["llm"] * bool(manifest.llm_spec)]
+    encoders = ["encoder", *["attention_encoder"] * bool(attention)]
+    models = ["frontend", *encoders, "beam_search", *["llm"] * bool(manifest.llm_spec)]
     paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]
     texts = {path: fill(path) for path in [*paths, "transcribe/config.pbtxt"]}
     # A little-endian INT32 of 100. A length of 0 would let the graph skip its work.
     texts["encoder/warmup/length"] = "\x64\0\0\0"
     texts["transcribe/1/.keep"] = ""  # Triton wants this folder, and copying drops an empty one.
-    texts[f"encoder/configs/{PYTHON_ENCODER_CONFIG}.pbtxt"] = fill(
-        "encoder/config.pbtxt",
-        encoder_backend="python",
-        ragged="true",
-        encoder_batch=16,
-        encoder_placement=place(deployment.encoder_gpu),
-    )
+    for model in encoders:
+        texts[f"{model}/configs/{PYTHON_ENCODER_CONFIG}.pbtxt"] = fill(
+            f"{model}/config.pbtxt",
+            encoder_backend="python",
+            attention_backend="python",
+            ragged="true",
+            encoder_batch=16,
+            attention_batch=16,
+            encoder_placement=place(deployment.encoder_gpu),
+        )
     return texts

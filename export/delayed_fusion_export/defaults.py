@@ -14,12 +14,13 @@ _TUNED_NLM = {
     ("log_mel", 1025): Options(nlm_weight=0.15, nlm_bonus=0.4),
     ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
+_JOINT = Options(ctc_weight=0.4, beam=8, margin=5.0, lm_weight=0.25, word_bonus=1.0, interval=8)
 
 
-def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool) -> Options:
+def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool, joint: bool) -> Options:
     """Any other model gets cautious weights, such as those that `Options` declares."""
     family = spec.features.kind, len(spec.labels)
-    options = _TUNED.get(family, Options())
+    options = _JOINT if joint else _TUNED.get(family, Options())
     if not has_llm:
         options = Options(fusion="none").over(options)
     if has_nlm:

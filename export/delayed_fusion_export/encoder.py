@@ -16,7 +16,7 @@ from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion_export.check import check_clips, check_encoder
 from delayed_fusion_export.families import FAMILIES
 from delayed_fusion_export.quantize import HalfLinear, layers_that_may_overflow, quantize
-from delayed_fusion_export.trace import save, trace
+from delayed_fusion_export.trace import save, skip_empty_batches, trace
 
 
 @torch.no_grad()
@@ -58,7 +58,7 @@ def export_encoder(
     }
     traced = trace(family, inputs, ["LOG_PROBS", "FRAMES"], source)
     if skips_empty:
-        _skip_empty_batches(traced, len(labels))
+        skip_empty_batches(traced, [len(labels)])
     _name_axes(traced.graph, spec)
     save(traced, graph)
 
@@ -78,39 +78,3 @@ def _name_axes(graph: ir.Graph, spec: AcousticSpec) -> None:
     features.shape = ir.Shape(["batch", "rows", spec.features.width])
     log_probs.shape = ir.Shape(["batch", "frames", len(spec.labels)])
     lengths.shape = frames.shape = ir.Shape(["batch", 1])
-
-
-def _skip_empty_batches(model: ir.Model, labels: int) -> None:
-    """Put the network under an If, because an ensemble runs it for every chunk, due or not."""
-    network = model.graph
-    features, lengths = network.inputs
-    network.inputs.clear()
-    outputs = [ir.Value(name=v.name, type=v.type) for v in network.outputs]
-    for value in network.outputs:
-        value.name = f"network_{value.name}"
-
-    batch = ir.node("Shape", [lengths], {"end": 1})
-    frame = ir.node("Constant", [], {"value_ints": [1, labels]})
-    shape = ir.node("Concat", [*batch.outputs, *frame.outputs], {"axis": 0})
-    zeros = ir.node("ConstantOfShape", shape.outputs)
-    no_frames = ir.node("Identity", [lengths])
-    empty = ir.Graph(
-        [],
-        [*zeros.outputs, *no_frames.outputs],
-        nodes=[batch, frame, shape, zeros, no_frames],
-        name="empty",
-    )
-    longest = ir.node("ReduceMax", [lengths], {"keepdims": 0})
-    due = ir.node("Cast", longest.outputs, {"to": ir.DataType.BOOL})
-    choice = ir.node(
-        "If", due.outputs, {"then_branch": network, "else_branch": empty}, outputs=outputs
-    )
-    for index, node in enumerate([*empty, longest, due]):
-        node.outputs[0].name = f"gate_{index}"
-    model.graph = ir.Graph(
-        [features, lengths],
-        outputs,
-        nodes=[longest, due, choice],
-        opset_imports=network.opset_imports,
-        name="encoder",
-    )

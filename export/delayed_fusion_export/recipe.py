@@ -10,6 +10,7 @@ Device = Literal["cpu", "cuda"]
 Precision = Literal["int8", "fp16", "fp32"]
 
 DEFAULT_ASR = "nvidia/parakeet-ctc-0.6b"
+DEFAULT_JOINT_ASR = "facebook/wav2vec2-base-960h"
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M"
 
 
@@ -17,6 +18,10 @@ class Recipe(Deployment):
     asr: str = Field(DEFAULT_ASR, description="The CTC model: a hub id or a folder.")
     llm: str | None = Field(DEFAULT_LLM, description="The LLM: a hub id, a folder, or 'none'.")
     nlm: str | None = Field(None, description="A small in-domain LM: a file from train-nlm.")
+    attention: str | None = Field(
+        None, description="A Whisper model, for joint CTC/attention decoding: a hub id or a folder."
+    )
+    language: str = Field("en", description="The language that --attention is told to write.")
     device: Device = Field("cpu", description="Where the encoder and the LLM run.")
     precision: Precision | None = Field(
         None, description="Of the ONNX graphs. int8 on the CPU, and fp16 on CUDA, unless given."
@@ -26,6 +31,13 @@ class Recipe(Deployment):
         gt=0,
         description="The LLM's KV cache. 256 on the CPU, and 4096 on CUDA, unless given.",
     )
+
+    @property
+    def ctc_model(self) -> str:
+        """Joint decoding needs a character model, so it has a default of its own."""
+        return (
+            DEFAULT_JOINT_ASR if self.attention and "asr" not in self.model_fields_set else self.asr
+        )
 
     @property
     def deployment(self) -> Deployment:

@@ -7,6 +7,7 @@ import triton_python_backend_utils as triton
 from pydantic import ValidationError
 
 from delayed_fusion.errors import BusyError, DelayedFusionError, ModelError, RequestError
+from delayed_fusion.joint.search import warm_up
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.llm.tokenizer import Tokenizer
 from delayed_fusion.options import SAMPLE_RATE
@@ -38,12 +39,15 @@ class BeamSearchModel:
             Tokenizer(repository / LLM, manifest.llm_spec) if manifest.llm_spec else None
         )
         self._nlm = manifest.load_nlm(repository)
+        self._attention = manifest.load_attention_decoder(repository)
         # The frontend enforces the limit. A chunk that it took may wait for the encoder.
         self._streams = Sequences[StreamDecoder](2 * manifest.deployment.max_idle_seconds)
         self._newest = 0.0
         metrics.count(chunks_answered=0)
         metrics.finalization_delay()
         compile_search()
+        if self._attention:
+            warm_up(manifest.acoustic.vocabulary, self._attention)
 
     def execute(self, requests: list[Request]) -> list[Response]:
         responses = drive([self._step(request) for request in requests], _call_llm)
@@ -69,11 +73,13 @@ class BeamSearchModel:
         self._newest = max(self._newest, min(message.made_at, time.time()))
         if starts(request) and message.options:
             options = self._manifest.resolve(message.options)
-            decoder = StreamDecoder(self._manifest.acoustic, options, self._tokenizer, self._nlm)
+            models = self._tokenizer, self._nlm, self._attention
+            decoder = StreamDecoder(self._manifest.acoustic, options, *models)
         else:
             decoder = self._streams.get(request)
         log_probs = array(request, "LOG_PROBS")[0, : scalar(request, "FRAMES")]
-        update = yield from decoder.step(window, log_probs)
+        memories = array(request, "MEMORY")[0] if self._attention else None
+        update = yield from decoder.step(window, log_probs, memories)
         self._streams.put(request, decoder)
         if decoder.options.stream:
             now = window.received / SAMPLE_RATE + time.time() - message.made_at

@@ -48,17 +48,18 @@ class FrontendModel:
                 metrics.count(streams_refused=1)
             message, samples = WindowMessage(refusal=str(error), busy=busy), np.empty(0, np.float32)
         features, length = self._manifest.acoustic.encoder_input(samples)
-        return respond(
-            FEATURES=features[None],
-            LENGTH=np.array([[length]], np.int32),
-            WINDOW=message.model_dump_json(),
-        )
+        outputs = {"FEATURES": features[None], "LENGTH": np.array([[length]], np.int32)}
+        if attention := self._manifest.attention_spec:
+            segments = message.window.segments if message.window else ()
+            features, count = attention.encoder_input(samples, segments)
+            outputs |= {"SEGMENTS": features[None], "SEGMENT_COUNT": np.array([[count]], np.int32)}
+        return respond(**outputs, WINDOW=message.model_dump_json())
 
     def _push(self, request: Request) -> tuple[WindowMessage, Floats]:
         if starts(request):
             admit(len(self._streams), self._limits)
             options = self._manifest.resolve(Options.from_json(scalar(request, "OPTIONS") or "{}"))
-            frontend = Frontend(options, self._manifest.acoustic.frame_samples)
+            frontend = self._manifest.frontend(options)
             backlog = Backlog(self._limits.max_queue_seconds)
         else:
             options, (frontend, backlog) = None, self._streams.get(request)

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from delayed_fusion.acoustic.frontend import Window
-from delayed_fusion.arrays import Int32s, Ints
+from delayed_fusion.arrays import Float64s, Int32s, Ints
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
 
 MAX_REQUEST_TOKENS = 2**20
-Float64s = NDArray[np.float64]
 
 
 class WindowMessage(BaseModel):

@@ -2,7 +2,7 @@ import onnx
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from delayed_fusion.repository import ENCODER, GRAPH
+from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER, GRAPH
 
 TYPES = {
     model_config_pb2.TYPE_FP32: onnx.TensorProto.FLOAT,
@@ -11,19 +11,17 @@ TYPES = {
 
 
 def checked_configs(repository):
-    """Each config by its model or its own name, parsed, with the encoder's held to its graph."""
-    configs = {
-        path.parent.name if path.stem == "config" else path.stem: text_format.Parse(
-            path.read_text(), model_config_pb2.ModelConfig()
-        )
-        for path in repository.rglob("*.pbtxt")
-    }
-    onnx.checker.check_model(repository / ENCODER / GRAPH)
-    graph = onnx.load(repository / ENCODER / GRAPH, load_external_data=False).graph
-    for config in (configs["encoder"], configs["python-encoder"]):
-        declared = [*config.input, *config.output]
-        for ours, real in zip(declared, [*graph.input, *graph.output], strict=True):
-            tensor = real.type.tensor_type
-            assert (ours.name, TYPES[ours.data_type]) == (real.name, tensor.elem_type)
-            assert [-1, *ours.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
+    """Each config by its model or its own name, parsed, with the encoders' held to their graphs."""
+    configs = {}
+    for path in repository.rglob("*.pbtxt"):
+        config = text_format.Parse(path.read_text(), model_config_pb2.ModelConfig())
+        configs[config.name if path.stem == "config" else path.stem] = config
+        if folder := {"encoder": ENCODER, "attention_encoder": ATTENTION_ENCODER}.get(config.name):
+            onnx.checker.check_model(repository / folder / GRAPH)
+            graph = onnx.load(repository / folder / GRAPH, load_external_data=False).graph
+            declared = [*config.input, *config.output]
+            for ours, real in zip(declared, [*graph.input, *graph.output], strict=True):
+                tensor = real.type.tensor_type
+                assert (ours.name, TYPES[ours.data_type]) == (real.name, tensor.elem_type)
+                assert [-1, *ours.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
     return configs

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,6 +28,11 @@ class Family(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         logits, frames = self.logits(features, lengths[:, 0].long())
         return logits.float().log_softmax(dim=-1), frames[:, None].to(torch.int32)
+
+
+def triangles(bank: Any) -> list[tuple[int, list[float]]]:
+    """[filters, bins] -> each filter's first bin and its weights."""
+    return [(int(np.argmax(row > 0)), np.trim_zeros(row).tolist()) for row in np.asarray(bank)]
 
 
 def linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

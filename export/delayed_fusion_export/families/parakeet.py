@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
@@ -10,7 +9,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 from delayed_fusion.acoustic.features import LogMel
 from delayed_fusion.acoustic.spec import MAX_WINDOW_SECONDS
 from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion_export.families.family import Family, conv_as_linear, linear
+from delayed_fusion_export.families.family import Family, conv_as_linear, linear, triangles
 from delayed_fusion_export.quantize import WindowInt8Linear
 
 
@@ -26,10 +25,7 @@ class Parakeet(Family):
             window_samples=extractor.win_length,
             hop_samples=extractor.hop_length,
             preemphasis=extractor.preemphasis or 0.0,
-            filters=[
-                (int(np.argmax(row > 0)), np.trim_zeros(row).tolist())
-                for row in np.asarray(extractor.mel_filters)
-            ],
+            filters=triangles(extractor.mel_filters),
         )
         self.frame_samples = extractor.hop_length * encoder.config.subsampling_factor
         reach = MAX_WINDOW_SECONDS * SAMPLE_RATE // self.frame_samples + 2

@@ -1,0 +1,166 @@
+"""A beam of label sequences, which an attention decoder proposes and a CTC model checks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import ModelError
+from delayed_fusion.joint.attention import AttentionScorer, Proposals
+from delayed_fusion.joint.labels import Labels
+from delayed_fusion.joint.prefix import PrefixScorer
+from delayed_fusion.options import Options
+from delayed_fusion.results import Alternative
+from delayed_fusion.search.fusion import LanguageScore
+from delayed_fusion.search.hypothesis import Words
+
+# Pruning sees this many candidates for each place, because many spell the same text.
+_CANDIDATES_A_PLACE = 8
+
+
+@dataclass(slots=True, eq=False)
+class Hypothesis:
+    """`text` is as spoken, and a space ends it if its last word has ended."""
+
+    parent: "Hypothesis | None" = None
+    row: int = 0  # The parent's, in the two scorers.
+    label: int = 0
+    text: str = ""
+    ended: bool = False
+    attention: float = 0.0
+    acoustic: float = 0.0
+    # The LLM's score, which missed the last `unscored` words, and all that fusion adds.
+    unscored: int = 0
+    llm: float = 0.0
+    bias: float = 0.0
+
+    @property
+    def score(self) -> float:
+        return self.acoustic + self.bias
+
+    @property
+    def finished(self) -> str:
+        return self.text.rpartition(" ")[0]
+
+    def lineage(self, letters: int = 0) -> Iterator["Hypothesis"]:
+        """Itself and then its ancestors, but for the root and those with fewer `letters`."""
+        node = self
+        while node.parent and len(node.text) >= letters:
+            yield node
+            node = node.parent
+
+
+class LabelBeam:
+    """Hypotheses are best first. Those that have ended keep their places, and compete as before."""
+
+    def __init__(
+        self,
+        labels: Labels,
+        attention: AttentionScorer,
+        log_probs: Floats,
+        options: Options,
+        language: LanguageScore,
+    ) -> None:
+        self.hypotheses = [Hypothesis()]
+        self._labels = labels
+        self._attention = attention
+        self._ctc = PrefixScorer(log_probs, labels.spelling)
+        self._options = options
+        self._language = language
+
+    def __len__(self) -> int:
+        return len(self.hypotheses)
+
+    @property
+    def ended(self) -> bool:
+        return all(h.ended for h in self.hypotheses)
+
+    def extend(self, must_end: bool) -> None:
+        """Replace each hypothesis that has not ended with its likely continuations."""
+        running = [h for h in self.hypotheses if not h.ended]
+        labels, log_probs = self._propose(running)
+        if not np.isfinite(log_probs.max(axis=1)).all():
+            raise ModelError("the attention decoder's log-probabilities are NaN or infinite")
+        weight, margin = self._options.ctc_weight, self._options.margin
+        attention = np.array([[h.attention] for h in running]) + log_probs
+        if must_end:
+            attention[labels != self._labels.spelling.end] = -inf
+        acoustic, biases = (1 - weight) * attention, np.array([[h.bias] for h in running])
+        if weight:
+            others = (acoustic + biases) / weight
+            acoustic += weight * self._ctc.scores(labels, others, margin / weight)
+
+        scores = (acoustic + biases).ravel()
+        close = np.flatnonzero(scores >= scores.max() - margin)
+        best = close[np.argsort(-scores[close])[: _CANDIDATES_A_PLACE * self._options.beam]]
+        self.hypotheses = [h for h in self.hypotheses if h.ended]
+        for at in best.tolist():
+            row = at // labels.shape[1]
+            child = self._child(running[row], row, labels.item(at))
+            child.attention, child.acoustic = attention.item(at), acoustic.item(at)
+            self.hypotheses.append(child)
+
+    def prune(self, margin: bool = True) -> None:
+        """Of two ways to write one text, keep the likelier, even if one took more labels."""
+        ranked = sorted(self.hypotheses, key=lambda h: -h.score)
+        floor = ranked[0].score - (self._options.margin if margin else inf)
+        shortest = min(len(h.text) for h in ranked)
+        owners: dict[tuple[str, bool], Hypothesis] = {}
+        kept: dict[Hypothesis, dict[tuple[str, bool], Hypothesis]] = {}
+        for h in ranked:
+            if h.score < floor or len(kept) == self._options.beam:
+                break
+            texts = {(node.text, node.ended): node for node in h.lineage(shortest)}
+            rivals = [(owners[key], node) for key, node in texts.items() if key in owners]
+            if all(owner is node or owner.attention < node.attention for owner, node in rivals):
+                owners |= texts
+                kept[h] = texts
+        self.hypotheses = [h for h, texts in kept.items() if texts.items() <= owners.items()]
+
+    def rivals(self) -> list[Words]:
+        unscored = {h.finished: h.unscored for h in self.hypotheses}
+        return [Words(text, len(text.split()), count) for text, count in unscored.items()]
+
+    def rescore(self, llm: Mapping[str, float], margin: bool = True) -> None:
+        for h in self.hypotheses:
+            h.llm, h.unscored = llm[h.finished], 0
+            h.bias = self._language.bias(h.finished, h.llm)
+        self.prune(margin)
+
+    def keep(self, wanted: Callable[[str], bool]) -> None:
+        self.hypotheses = [h for h in self.hypotheses if wanted(h.finished)]
+
+    def alternatives(self, count: int) -> list[Alternative]:
+        return [
+            Alternative(h.finished, h.score, h.acoustic, h.llm) for h in self.hypotheses[:count]
+        ]
+
+    def _propose(self, running: list[Hypothesis]) -> Proposals:
+        """The scorers see a label only once it has survived pruning."""
+        if not running[0].parent:
+            return self._attention.start()
+        parents, labels = np.array([h.row for h in running]), np.array([h.label for h in running])
+        if self._options.ctc_weight:
+            self._ctc.advance(parents, labels)
+        return self._attention.advance(parents, labels)
+
+    def _child(self, parent: Hypothesis, row: int, label: int) -> Hypothesis:
+        ended = label == self._labels.spelling.end
+        piece = " " if ended else self._labels.spoken[label]
+        _, _, word = parent.text.rpartition(" ")
+        piece = piece if word else piece.lstrip()
+        *finished, _ = (word + piece).split(" ")
+        language = self._language
+        charge = sum(language.word_bias + language.letter_bias * len(w) for w in finished)
+        return Hypothesis(
+            parent,
+            row,
+            label,
+            parent.text + piece,
+            ended,
+            unscored=parent.unscored + len(finished),
+            llm=parent.llm,
+            bias=parent.bias + charge,
+        )

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.encoder import AttentionEncoderModel
+
+TritonPythonModel = AttentionEncoderModel
