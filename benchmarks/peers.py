@@ -33,6 +33,17 @@ def transformers_greedy(dtype: str, asr: str, _text: Path) -> Decode:
     return transcribe
 
 
+def transformers_whisper(source: str) -> Decode:
+    """Greedy, in fp32."""
+    from transformers import pipeline
+
+    recognize = pipeline("automatic-speech-recognition", source, device="cpu")
+    settings = {"language": "en", "num_beams": 1}
+    return lambda clip: recognize(
+        clip, generate_kwargs=dict(settings), return_timestamps=len(clip) > 30 * 16000
+    )["text"]
+
+
 def faster_whisper_small(_asr: str, _text: Path) -> Decode:
     """In int8 with a beam of 1, its fastest setting."""
     from ctranslate2.converters import TransformersConverter

@@ -30,6 +30,8 @@ from delayed_fusion_export.recipe import DEFAULT_ASR, DEFAULT_LLM
 from delayed_fusion_export.store import cached, identity
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGE = DOCS / "results.md"
+JOINT_HEADING = "\n## Joint CTC/attention decoding\n\n"  # joint.py writes from here on.
 FAMILIES = {"Parakeet": DEFAULT_ASR, "wav2vec2": WAV2VEC2}
 SETS = ("test-other", "commonvoice")
 INTERVALS = [f"interval,interval={frames}" for frames in (16, 32, 64)]
@@ -90,16 +92,17 @@ def comparison(found: Reports, rescored: Reports) -> str:
         first, system = next(iter(reports.values())), reports[name]
         return "{:+.2f} ({:+.2f} to {:+.2f})".format(system.wer - first.wer, *system.interval)
 
-    headings = ["System", "WER", "Against greedy", "Against rescore", "RTF", "LLM RTF"]
+    baselines = [reports for reports in (found, rescored) if reports]
     rows = [
         [
             *(name.replace(",interval=", " "), f"{s.wer:.2f}"),
-            *(change(found, name), change(rescored, name)),
+            *(change(reports, name) for reports in baselines),
             *(f"{s.rtf:.4f}", f"{s.llm_rtf:.4f}", s.llm_calls, s.llm_tokens),
         ]
         for name, s in found.items()
     ]
-    return table([*headings, "LLM calls", "LLM tokens"], rows)
+    against = [f"Against {next(iter(reports))}" for reports in baselines]
+    return table(["System", "WER", *against, "RTF", "LLM RTF", "LLM calls", "LLM tokens"], rows)
 
 
 def verdict(found: Reports, rescored: Reports) -> list[str]:
@@ -156,7 +159,8 @@ def main(speech: Path) -> None:
     parts |= {"verdict": table(headings, verdicts), "tables": "\n\n".join(sections)}
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t: ")
     template = Template(Path(__file__).with_suffix(".md").read_text())
-    (DOCS / "results.md").write_text(template.substitute(parts, cpu=cpu))
+    joint = PAGE.read_text().partition(JOINT_HEADING)[1:]
+    PAGE.write_text("".join([template.substitute(parts, cpu=cpu), *joint]))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def output_paths(places: Sequence[Path], format_: Format) -> list[Path]:
     return list(paths.values())
 
 
-def write_whole(path: Path, text: str) -> None:
+def replace_file(path: Path, text: str) -> None:
     """An existing file is replaced only by a complete one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.unfinished")

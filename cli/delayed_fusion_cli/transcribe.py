@@ -19,7 +19,7 @@ from delayed_fusion_cli.captions import show_captions
 from delayed_fusion_cli.console import complain, printable, progress_bar
 from delayed_fusion_cli.engines import Remote, Repository, open_engine
 from delayed_fusion_cli.flags import flags, model_flags, option_flags
-from delayed_fusion_cli.outputs import Format, output_paths, render, write_whole
+from delayed_fusion_cli.outputs import Format, output_paths, render, replace_file
 from delayed_fusion_export import Recipe
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def transcribe(
     def deliver(index: int, result: Transcript) -> None:
         text = render(names[index], result, format_)
         if output_dir:
-            write_whole(output_dir / targets[index], text)
+            replace_file(output_dir / targets[index], text)
             text = printable(str(output_dir / targets[index])) + "\n"
         label = _label(names[index], inputs) if format_ == "text" or output_dir else ""
         print(label + text, end="", flush=True)

@@ -104,5 +104,5 @@ def test_output_names_never_collide():
 def test_a_failed_write_leaves_the_old_output_whole(tmp_path):
     (path := tmp_path / "talk.srt").write_text("old")
     with pytest.raises(UnicodeEncodeError):
-        outputs.write_whole(path, "new \udc80")
+        outputs.replace_file(path, "new \udc80")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
