@@ -1,5 +1,6 @@
 """The ONNX Runtime settings that all the graphs share."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ import onnxruntime
 from delayed_fusion.errors import ModelError, first_line
 
 _CPU_INFO = Path("/proc/cpuinfo")
+# A decoder's pass is thousands of small steps. A second thread saves a fifth of its time and takes
+# half as much CPU again, which on a small machine comes out of the encoder's.
+DECODER_THREADS = max(1, min(8, (os.cpu_count() or 1) // 4))
 
 
 def open_session(path: Path, device: str = "cpu", threads: int = 0) -> onnxruntime.InferenceSession:

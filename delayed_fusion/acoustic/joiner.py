@@ -11,6 +11,7 @@ from rapidfuzz.distance import Levenshtein
 
 from delayed_fusion.acoustic.frontend import Window
 from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 
 _COMPARED_SECONDS = 1.5
@@ -107,3 +108,8 @@ def greedy_runs(log_probs: Floats, first_frame: int, blank: int) -> list[Run]:
     frames = (edges + first_frame).tolist()
     runs = map(Run, best[edges[:-1]].tolist(), frames, frames[1:])
     return [run for run in runs if run.label != blank]
+
+
+def greedy_text(log_probs: Floats, vocabulary: Vocabulary) -> str:
+    labels = [run.label for run in greedy_runs(log_probs, 0, vocabulary.blank)]
+    return " ".join(vocabulary.spell(labels).split())

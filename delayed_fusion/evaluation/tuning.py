@@ -12,7 +12,7 @@ _LLM = {
     "letter_bonus": (0.2, -5.0, 5.0),
 }
 _NLM = {"nlm_weight": (0.1, 0.0, 10.0), "nlm_bonus": (0.4, -20.0, 20.0)}
-_JOINT = {"ctc_weight": (0.1, 0.05, 0.95)}
+_JOINT = {"ctc_weight": (0.06, 0.05, 0.95)}
 _HALVINGS = 1
 
 

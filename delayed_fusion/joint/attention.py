@@ -12,7 +12,7 @@ from delayed_fusion.arrays import Floats, Ints
 from delayed_fusion.errors import ModelError, first_line
 from delayed_fusion.joint.labels import Labels
 from delayed_fusion.joint.spec import AttentionSpec
-from delayed_fusion.onnx_session import open_session, run
+from delayed_fusion.onnx_session import DECODER_THREADS, open_session, run
 
 LABELS_FILE = "labels.json"
 
@@ -53,7 +53,7 @@ class OnnxDecoder:
             self.labels = Labels.spelled(json.loads(file.read_bytes()), vocabulary)
         except (OSError, KeyError, ValueError) as error:
             raise ModelError(f"cannot read {file}: {first_line(error)}") from error
-        self.session = open_session(graph, device)
+        self.session = open_session(graph, device, DECODER_THREADS)
 
     def open(self, memory: Floats) -> AttentionScorer:
         return _CachedScorer(self, memory)

@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.arrays import Float64s, Floats, Ints
 from delayed_fusion.errors import ModelError
 from delayed_fusion.joint.attention import AttentionScorer, Proposals
 from delayed_fusion.joint.labels import Labels
@@ -18,6 +18,8 @@ from delayed_fusion.search.hypothesis import Words
 
 # Pruning sees this many candidates for each place, because many spell the same text.
 _CANDIDATES_A_PLACE = 8
+# A letter is credited with more than the mean cost, because rivals part where speech is hardest.
+_TOLL_FACTOR, _TOLL_PRIOR_LETTERS = 1.5, 10
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +43,10 @@ class Hypothesis:
         return self.acoustic + self.bias
 
     @property
+    def letters(self) -> int:
+        return len(self.text.rstrip())
+
+    @property
     def finished(self) -> str:
         return self.text.rpartition(" ")[0]
 
@@ -60,6 +66,7 @@ class LabelBeam:
         labels: Labels,
         attention: AttentionScorer,
         log_probs: Floats,
+        heard_letters: int,
         options: Options,
         language: LanguageScore,
     ) -> None:
@@ -69,6 +76,8 @@ class LabelBeam:
         self._ctc = PrefixScorer(log_probs, labels.spelling)
         self._options = options
         self._language = language
+        self._heard_letters = heard_letters
+        self._toll = 0.0
 
     def __len__(self) -> int:
         return len(self.hypotheses)
@@ -87,12 +96,17 @@ class LabelBeam:
         attention = np.array([[h.attention] for h in running]) + log_probs
         if must_end:
             attention[labels != self._labels.spelling.end] = -inf
-        acoustic, biases = (1 - weight) * attention, np.array([[h.bias] for h in running])
+        acoustic = (1 - weight) * attention
         if weight:
-            others = (acoustic + biases) / weight
+            mean = -running[0].acoustic / (running[0].letters + _TOLL_PRIOR_LETTERS)
+            self._toll = _TOLL_FACTOR * mean
+        letters = np.array([[h.letters] for h in running]) + self._labels.lengths[labels]
+        extras = np.array([[h.bias] for h in running]) + self._credit(letters)
+        if weight:
+            others = (acoustic + extras) / weight
             acoustic += weight * self._ctc.scores(labels, others, margin / weight)
 
-        scores = (acoustic + biases).ravel()
+        scores = (acoustic + extras).ravel()
         close = np.flatnonzero(scores >= scores.max() - margin)
         best = close[np.argsort(-scores[close])[: _CANDIDATES_A_PLACE * self._options.beam]]
         self.hypotheses = [h for h in self.hypotheses if h.ended]
@@ -104,13 +118,15 @@ class LabelBeam:
 
     def prune(self, margin: bool = True) -> None:
         """Of two ways to write one text, keep the likelier, even if one took more labels."""
-        ranked = sorted(self.hypotheses, key=lambda h: -h.score)
-        floor = ranked[0].score - (self._options.margin if margin else inf)
+        credits = margin * self._credit(np.array([h.letters for h in self.hypotheses]))
+        ranks = {h: h.score + c for h, c in zip(self.hypotheses, credits.tolist(), strict=True)}
+        ranked = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        floor = ranks[ranked[0]] - (self._options.margin if margin else inf)
         shortest = min(len(h.text) for h in ranked)
         owners: dict[tuple[str, bool], Hypothesis] = {}
         kept: dict[Hypothesis, dict[tuple[str, bool], Hypothesis]] = {}
         for h in ranked:
-            if h.score < floor or len(kept) == self._options.beam:
+            if ranks[h] < floor or len(kept) == self._options.beam:
                 break
             texts = {(node.text, node.ended): node for node in h.lineage(shortest)}
             rivals = [(owners[key], node) for key, node in texts.items() if key in owners]
@@ -136,6 +152,14 @@ class LabelBeam:
         return [
             Alternative(h.finished, h.score, h.acoustic, h.llm) for h in self.hypotheses[:count]
         ]
+
+    def _credit(self, letters: Ints) -> Float64s:
+        """What pruning gives back for the text so far, by what a letter has cost the leader.
+
+        Without it, where speech is hard, hypotheses that crawl on in short labels would beat
+        those that have paid for more of it. Letters past the CTC model's count earn nothing.
+        """
+        return self._toll * np.minimum(letters, self._heard_letters)
 
     def _propose(self, running: list[Hypothesis]) -> Proposals:
         """The scorers see a label only once it has survived pruning."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.arrays import Int32s
+from delayed_fusion.arrays import Int32s, Ints
 from delayed_fusion.errors import ModelError
 from delayed_fusion.search.tables import NONE
 
@@ -65,6 +65,10 @@ class Labels:
             index[" "],
         )
         return cls(written, spoken, spelling)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.array([len(text.rstrip()) for text in self.spoken])
 
     def ctc_labels(self, labels: Sequence[int]) -> Int32s:
         letters, bounds, opens, closes, _, _, separator = self.spelling

@@ -1,7 +1,7 @@
 """Takes the segmenter's windows to the joint search."""
 
 from delayed_fusion.acoustic.frontend import Window
-from delayed_fusion.acoustic.joiner import greedy_runs
+from delayed_fusion.acoustic.joiner import greedy_text
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
@@ -20,16 +20,10 @@ class SegmentReader:
         for index, (start, end) in enumerate(window.segments):
             if memories is None or index >= len(memories):
                 raise RequestError("a segment came without the attention encoder's output")
-            frames = log_probs[start // size : end // size]
-            # An attention decoder invents text where nothing is said.
-            if self._greedy(frames):
-                last = window.last and index == len(window.segments) - 1
-                first_frame = (window.start + start) // size
-                yield from self.search.decode(frames, memories[index], first_frame, last)
+            last = window.last and index == len(window.segments) - 1
+            frames, first = log_probs[start // size : end // size], (window.start + start) // size
+            yield from self.search.decode(frames, memories[index], first, last)
         if window.closes:
             return ""
-        return self._greedy(log_probs[(window.trusted_end - window.start) // size :])
-
-    def _greedy(self, log_probs: Floats) -> str:
-        labels = [run.label for run in greedy_runs(log_probs, 0, self._spec.blank)]
-        return " ".join(self._spec.vocabulary.spell(labels).split())
+        tail = log_probs[(window.trusted_end - window.start) // size :]
+        return greedy_text(tail, self._spec.vocabulary)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from delayed_fusion.acoustic.joiner import greedy_text
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.joint.alignment import align
@@ -35,9 +36,17 @@ class JointSearch(FusedSearch[LabelBeam]):
     ) -> Scoring[None]:
         """Make a segment's words final, from its CTC log-probabilities and attention memory."""
         log_probs, _ = self._checked(log_probs)
+        # An attention decoder invents text where nothing is said.
+        if not (heard := greedy_text(log_probs, self._vocabulary)):
+            return
         decoder, trigger = self._decoder, self._trigger
         self.beam = beam = LabelBeam(
-            decoder.labels, decoder.open(memory), log_probs, self._options, self.language
+            decoder.labels,
+            decoder.open(memory),
+            log_probs,
+            len(heard),
+            self._options,
+            self.language,
         )
         last_step = self._step + decoder.max_labels
         while not beam.ended:
@@ -49,6 +58,7 @@ class JointSearch(FusedSearch[LabelBeam]):
                 yield from self._fuse()
             elif trigger.before_pruning:
                 beam.prune()
+        beam.prune(margin=False)
         yield from self._conclude(end_of_sentence)
 
         best, wanted = beam.hypotheses[0], self._options.nbest
@@ -65,5 +75,6 @@ class JointSearch(FusedSearch[LabelBeam]):
 def warm_up(vocabulary: Vocabulary, decoder: OnnxDecoder) -> None:
     """Run the decoder and every compiled function once."""
     search = JointSearch(vocabulary, decoder, Options(fusion="none", ctc_weight=0.5, margin=100))
-    frames = np.full((2, len(vocabulary)), -np.log(len(vocabulary)), np.float32)
+    letter = vocabulary.spelling.index(min(vocabulary.letters))
+    frames = np.log(np.eye(len(vocabulary), dtype=np.float32)[[letter] * 3] + 1e-3)
     drive_one(search.decode(frames, np.zeros((2, decoder.spec.width), np.float32)), lambda _: [])

@@ -1,6 +1,5 @@
 """Runs the exported tree model in ONNX Runtime, on the CPU and without torch."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +7,7 @@ import numpy as np
 from delayed_fusion.arrays import Floats
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.llm.tree import Step, pad
-from delayed_fusion.onnx_session import open_session
-
-# A pass is thousands of small steps. A second thread saves a fifth of its time and takes half as
-# much CPU again, which on a small machine comes out of the encoder's.
-_THREADS = max(1, min(8, (os.cpu_count() or 1) // 4))
+from delayed_fusion.onnx_session import DECODER_THREADS, open_session
 
 
 class OnnxRuntime:
@@ -21,7 +16,7 @@ class OnnxRuntime:
     def __init__(self, graph: Path, spec: LlmSpec, slots: int) -> None:
         self.spec = spec
         self.slots = slots
-        self._session = open_session(graph, threads=_THREADS)
+        self._session = open_session(graph, threads=DECODER_THREADS)
         self._pool = np.zeros((slots + 1, 2 * spec.layers, spec.kv_heads, spec.head_size), "f4")
         self._states = np.zeros((slots + 1, spec.hidden_size + 1), "f4")
 

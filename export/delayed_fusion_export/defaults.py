@@ -14,7 +14,9 @@ _TUNED_NLM = {
     ("log_mel", 1025): Options(nlm_weight=0.15, nlm_bonus=0.4),
     ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
-_JOINT = Options(ctc_weight=0.4, beam=8, margin=5.0, lm_weight=0.25, word_bonus=1.0, interval=8)
+_JOINT = Options(
+    ctc_weight=0.2, beam=8, margin=5.0, lm_weight=0.2, word_bonus=0.3, letter_bonus=0.1, interval=8
+)
 
 
 def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool, joint: bool) -> Options:
