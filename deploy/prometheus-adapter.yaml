@@ -9,6 +9,6 @@ rules:
       name: { as: delayed_fusion_queue_milliseconds }
       metricsQuery: >-
         sum by (<<.GroupBy>>)
-        (rate(nv_inference_queue_duration_us{<<.LabelMatchers>>,model=~"encoder|beam_search"}[1m]))
+        (rate(nv_inference_queue_duration_us{<<.LabelMatchers>>,model=~".*encoder|beam_search"}[1m]))
         / 1000 / clamp_min(sum by (<<.GroupBy>>)
         (rate(nv_inference_request_success{<<.LabelMatchers>>,model="encoder"}[1m])), 0.01)

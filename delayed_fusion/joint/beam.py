@@ -159,7 +159,8 @@ class LabelBeam:
         Without it, where speech is hard, hypotheses that crawl on in short labels would beat
         those that have paid for more of it. Letters past the CTC model's count earn nothing.
         """
-        return self._toll * np.minimum(letters, self._heard_letters)
+        credit: Float64s = self._toll * np.minimum(letters, self._heard_letters)
+        return credit
 
     def _propose(self, running: list[Hypothesis]) -> Proposals:
         """The scorers see a label only once it has survived pruning."""

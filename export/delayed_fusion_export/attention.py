@@ -77,17 +77,13 @@ def export_attention(
 
 def _prompt(settings: Any, language: str) -> list[int]:
     """It asks for a transcript with no timestamps."""
-    start, plain = settings.decoder_start_token_id, settings.no_timestamps_token_id
     multilingual = getattr(settings, "is_multilingual", False)
-    known = settings.lang_to_id if multilingual else {"<|en|>": None}
+    known = settings.lang_to_id if multilingual else ["<|en|>"]
     if (name := f"<|{language}|>") not in known:
         codes = ", ".join(sorted(code.strip("<|>") for code in known))
         raise ValueError(f"it has no --language {language!r}; known: {codes}")
-    return [
-        start,
-        *([known[name], settings.task_to_id["transcribe"]] if multilingual else []),
-        plain,
-    ]
+    task = [settings.lang_to_id[name], settings.task_to_id["transcribe"]] if multilingual else []
+    return [settings.decoder_start_token_id, *task, settings.no_timestamps_token_id]
 
 
 def _tokens(tokenizer: Any, settings: Any, vocabulary: Vocabulary) -> dict[int, str]:

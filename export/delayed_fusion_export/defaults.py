@@ -15,7 +15,7 @@ _TUNED_NLM = {
     ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
 _JOINT = Options(
-    ctc_weight=0.2, beam=8, margin=5.0, lm_weight=0.2, word_bonus=0.3, letter_bonus=0.1, interval=8
+    ctc_weight=0.2, beam=8, margin=5.0, lm_weight=0.3, word_bonus=0.3, letter_bonus=0.2, interval=8
 )
 
 

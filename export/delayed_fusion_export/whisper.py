@@ -104,7 +104,7 @@ class _DecoderLayer(nn.Module):
 
     def _split(self, x: Tensor) -> Tensor:
         """[rows, width] -> [heads, rows, width / heads]"""
-        return x.unflatten(1, (self.heads, -1)).transpose(0, 1)
+        return torch.unflatten(x, 1, (self.heads, -1)).transpose(0, 1)
 
 
 def _join(heads: Tensor) -> Tensor:

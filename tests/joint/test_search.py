@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from delayed_fusion import ModelError, Options, Vocabulary
+from delayed_fusion.joint.attention import Proposals
+from delayed_fusion.joint.labels import Labels
 from delayed_fusion.joint.search import JointSearch
 from delayed_fusion.search.driver import drive_one
 from tests.helpers import Bigrams
@@ -83,3 +85,30 @@ def test_a_decoder_that_gives_nan_is_an_error():
     log_probs, memory = model.encode(4)
     with pytest.raises(ModelError, match="NaN"):
         decode(model, log_probs, memory * np.nan, ctc_weight=0.5)
+
+
+class Scripted:
+    """A hard "d". Then "abcd" as one label, or in four that cost less each and more in all."""
+
+    vocabulary = Vocabulary(["<pad>", "|", *"abcd"], 0)
+    labels = Labels.spelled(["", " abcd", " a", "b", "c", "d", " d"], vocabulary)
+    max_labels = 10
+
+    def open(self, memory):
+        return self
+
+    def start(self):
+        return Proposals(np.array([[0, 6]]), np.array([[-50, -10]], "f4"))
+
+    def advance(self, parents, labels):
+        if labels[0] == 6:
+            return Proposals(np.array([[0, 1, 2]]), np.array([[-50, -3, -2]], "f4"))
+        following = np.array([[0, 0 if label in (1, 5) else label + 1] for label in labels])
+        return Proposals(following, np.where(following, -2, [-50, 0]).astype("f4"))
+
+
+def test_a_hypothesis_does_not_survive_by_saying_less():
+    options = Options(ctc_weight=0.5, fusion="none", beam=1, nbest=2)
+    search = JointSearch(Scripted.vocabulary, Scripted(), options)
+    drive_one(search.decode(np.log(np.eye(6, dtype="f4")[[5, 1, 2, 3, 4, 5]] + 1e-9), None), None)
+    assert search.take_final().alternatives[0].score == pytest.approx(-6.5)

@@ -64,8 +64,8 @@ def test_chunks_sent_without_waiting_stay_in_order(server):
 
 
 def test_a_live_stream_shows_partial_text_and_final_words_early(client):
-    updates = list(client.stream(np.concatenate(CLIPS[1:])))
-    assert updates[1].partial.startswith("he was")
+    updates = list(client.stream(np.concatenate(CLIPS[1:]), Options(latency=2)))
+    assert updates[2].partial.startswith("he was")
     assert sum(bool(update.words) for update in updates[:-1]) >= 2
     assert not updates[-1].partial
     assert errors(" ".join(TEXTS[1:]), Transcript.join(updates).text) <= 5
