@@ -100,3 +100,10 @@ def test_speech_on_any_one_channel_is_heard(channels, tmp_path):
             file.setparams((channels, 2, 16000, 0, "NONE", ""))
             file.writeframes(samples.tobytes())
         assert np.allclose(read_audio(tmp_path / "array.wav") * channels, SPEECH)
+
+
+def test_a_title_in_an_old_encoding_does_no_harm(tmp_path):
+    path = encode(tmp_path, "wav", "pcm_s16le", 16000, "mono")
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert b"Caf\xe9" in path.read_bytes()
+    assert len(read_audio(path)) == len(SPEECH)
