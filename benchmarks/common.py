@@ -15,7 +15,7 @@ from delayed_fusion.repository import Manifest
 from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_export import Recipe
 
-GREEDY = Options(fusion="none", beam=1)
+GREEDY = Options(fusion="none", beam=1, ctc_weight=1)
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
 

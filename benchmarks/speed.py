@@ -32,6 +32,7 @@ def main(
     manifest: Path,
     system: list[str] | None = None,
     asr: str = DEFAULT_ASR,
+    attention: str | None = None,
     every: int = 1,
     text: Path = Path("in-domain.txt"),
 ) -> None:
@@ -46,7 +47,7 @@ def main(
     ]
     utterances = read_dataset(manifest)[::every]
     clips = [read_audio(u.audio) for u in utterances]
-    repository = cached_export(Recipe(asr=asr))
+    repository = cached_export(Recipe(asr=asr, attention=attention))
     texts, seconds, llm_seconds = defaultdict(list), defaultdict(float), defaultdict(float)
 
     with ExitStack() as stack:

@@ -92,7 +92,7 @@ class Manifest(BaseModel):
         if not (spec := self.attention_spec):
             return None
         graph = repository / ATTENTION_DECODER / GRAPH
-        return OnnxDecoder(graph, spec, self.acoustic.vocabulary, self.encoder_device)
+        return OnnxDecoder(graph, spec, self.acoustic.vocabulary)
 
     def frontend(self, options: Options) -> Frontend:
         return (Segmenter if options.joint else Frontend)(options, self.acoustic.frame_samples)

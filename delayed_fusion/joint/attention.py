@@ -43,9 +43,9 @@ class AttentionDecoder(Protocol):
 
 
 class OnnxDecoder:
-    def __init__(
-        self, graph: Path, spec: AttentionSpec, vocabulary: Vocabulary, device: str = "cpu"
-    ) -> None:
+    """It runs on the CPU, beside the search, which needs its answer for every label."""
+
+    def __init__(self, graph: Path, spec: AttentionSpec, vocabulary: Vocabulary) -> None:
         self.spec = spec
         self.max_labels = spec.max_labels
         file = graph.with_name(LABELS_FILE)
@@ -53,7 +53,7 @@ class OnnxDecoder:
             self.labels = Labels.spelled(json.loads(file.read_bytes()), vocabulary)
         except (OSError, KeyError, ValueError) as error:
             raise ModelError(f"cannot read {file}: {first_line(error)}") from error
-        self.session = open_session(graph, device, DECODER_THREADS)
+        self.session = open_session(graph, threads=DECODER_THREADS)
 
     def open(self, memory: Floats) -> AttentionScorer:
         return _CachedScorer(self, memory)

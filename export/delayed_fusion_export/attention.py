@@ -61,9 +61,9 @@ def export_attention(
     expected = _stock_posteriors(model, extractor, prompt, list(tokens))
 
     encoder, step = WhisperEncoder(model.model.encoder), WhisperStep(model, list(tokens), prompt)
-    if layer := {"int8": TokenInt8Linear, "fp16": HalfLinear}.get(precision):
-        quantize(encoder, layer)
-        quantize(step, layer)
+    if precision != "fp32":  # The decoder runs on the CPU, wherever the encoder does.
+        quantize(encoder, HalfLinear if precision == "fp16" else TokenInt8Linear)
+        quantize(step, TokenInt8Linear)
     for place in (ATTENTION_ENCODER, ATTENTION_DECODER):
         (folder / place).mkdir(parents=True)
     save(_trace_encoder(encoder, spec, source), folder / ATTENTION_ENCODER / GRAPH)
@@ -71,7 +71,9 @@ def export_attention(
     (folder / ATTENTION_DECODER / LABELS_FILE).write_text(json.dumps(list(tokens.values())))
 
     distance = _distance(folder, spec, vocabulary, expected)
-    check_distance(distance, precision, f"the {precision} graph of {source}")
+    check_distance(
+        distance, precision.replace("fp16", "int8"), f"the {precision} graph of {source}"
+    )
     return spec
 
 

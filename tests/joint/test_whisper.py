@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
@@ -127,6 +128,14 @@ def test_joint_decoding_needs_an_attention_model(recognizer):
 def test_a_bad_recipe_is_refused(recipe, message):
     with pytest.raises((ModelError, RequestError), match=message):
         cached_export(Recipe(asr=SMALL_ASR, **recipe))
+
+
+def test_the_graphs_for_cuda_pass_their_check(recognizer, tmp_path):
+    vocabulary = recognizer.manifest.acoustic.vocabulary
+    export_attention(SMALL_ATTENTION, "en", vocabulary, "fp16", tmp_path)
+    graph = onnx.load(tmp_path / ATTENTION_ENCODER / GRAPH, load_external_data=False).graph
+    (network,) = (a.g for a in graph.node[-1].attribute if a.name == "then_branch")
+    assert onnx.TensorProto.FLOAT16 in {weight.data_type for weight in network.initializer}
 
 
 def test_evaluate_and_tune(joint_repository, tmp_path):

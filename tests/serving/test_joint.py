@@ -7,7 +7,6 @@ import pytest
 
 from delayed_fusion import Options, Recognizer, RequestError, Transcript
 from delayed_fusion_cli.triton.server import Server
-from delayed_fusion_client import Client
 from tests.export.helpers import checked_configs
 from tests.helpers import CLIPS, TEXTS, errors, silence
 from tests.serving.helpers import Stream
@@ -20,12 +19,6 @@ LONG_TEXT = " ".join([*TEXTS, *TEXTS[::-1], *TEXTS])
 def server(joint_repository):
     with Server(joint_repository) as running:
         yield running
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as connected:
-        yield connected
 
 
 def test_the_configs_match_the_graphs(joint_repository):
