@@ -78,6 +78,7 @@ class LabelBeam:
         self._language = language
         self._heard_letters = heard_letters
         self._toll = 0.0
+        self._silence = Hypothesis(ended=True)
 
     def __len__(self) -> int:
         return len(self.hypotheses)
@@ -105,6 +106,10 @@ class LabelBeam:
         if weight:
             others = (acoustic + extras) / weight
             acoustic += weight * self._ctc.scores(labels, others, margin / weight)
+        if not running[0].parent:
+            ends = labels == self._labels.spelling.end
+            self._silence.attention = attention[ends].item()
+            self._silence.acoustic = acoustic[ends].item()
 
         scores = (acoustic + extras).ravel()
         close = np.flatnonzero(scores >= scores.max() - margin)
@@ -134,6 +139,21 @@ class LabelBeam:
                 owners |= texts
                 kept[h] = texts
         self.hypotheses = [h for h, texts in kept.items() if texts.items() <= owners.items()]
+
+    def close(self) -> None:
+        """Rank the ended hypotheses by their true scores, and set them against saying nothing.
+
+        That rival leaves the beam at once, before a loop over some noise has run up its cost.
+        It wins if the CTC model, too, prefers it to every one of them.
+        """
+        self.prune(margin=False)
+        share = 1 - self._options.ctc_weight
+        leads = [
+            (self._silence.acoustic - h.acoustic, share * (self._silence.attention - h.attention))
+            for h in self.hypotheses
+        ]
+        if share < 1 and all(lead > max(0, by_attention) for lead, by_attention in leads):
+            self.hypotheses = [self._silence]
 
     def rivals(self) -> list[Words]:
         unscored = {h.finished: h.unscored for h in self.hypotheses}

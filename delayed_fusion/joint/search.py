@@ -58,7 +58,7 @@ class JointSearch(FusedSearch[LabelBeam]):
                 yield from self._fuse()
             elif trigger.before_pruning:
                 beam.prune()
-        beam.prune(margin=False)
+        beam.close()
         yield from self._conclude(end_of_sentence)
 
         best, wanted = beam.hypotheses[0], self._options.nbest

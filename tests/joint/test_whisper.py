@@ -87,6 +87,13 @@ def test_silence_and_noise_give_no_words(joint, weight):
         assert joint.transcribe(samples.astype(np.float32), Options(**weight)).words == ()
 
 
+def test_beeps_give_no_words(joint):
+    seconds = np.arange(320_000) / 16000
+    beeps = (0.3 * np.sin(seconds * 6283) * (seconds % 1 < 0.3)).astype(np.float32)
+    assert joint.transcribe(beeps, Options(ctc_weight=1)).words
+    assert not joint.transcribe(beeps).words
+
+
 def test_any_level_gives_the_same_words(joint):
     texts = {joint.transcribe(CLIPS[1] * np.float32(gain)).text for gain in (1e-4, 1, 32768)}
     assert len(texts) == 1
