@@ -13,14 +13,20 @@ from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.options import IN_FLIGHT
 from delayed_fusion.repository import Manifest
 from delayed_fusion_cli.bench import open_bench
+from delayed_fusion_cli.evaluate import parse_system
 from delayed_fusion_export import Recipe
 
-GREEDY = Options(fusion="none", beam=1, ctc_weight=1)
+GREEDY = parse_system("greedy")
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
 
 def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:
     return read_dataset(speech / name / "manifest.jsonl")[::every]
+
+
+def long_file(speech: Path, split: str) -> tuple[Floats, str]:
+    (found,) = (u for u in dataset(speech, "long") if u.audio.name.startswith(split))
+    return read_audio(found.audio), found.reference
 
 
 def encode(asr: str, utterances: Iterable[Utterance]) -> tuple[Manifest, list[Floats]]:

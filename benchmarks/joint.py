@@ -9,7 +9,7 @@ from string import Template
 
 import peers
 import typer
-from common import dataset, table, transcribe
+from common import dataset, long_file, table, transcribe
 from kaldialign import align
 from results import JOINT_HEADING, PAGE, comparison
 
@@ -41,19 +41,19 @@ def stock(utterances: list) -> list[Decoded]:
     return rows
 
 
-def long_file(engine, speech: Path) -> str:
+def passages(engine, speech: Path) -> str:
     """A skipped or repeated passage would be a long run of deletions or insertions."""
-    (found,) = (u for u in dataset(speech, "long") if u.audio.name.startswith("test"))
+    samples, reference = long_file(speech, "test")
     rows = []
     for name, options in {"file": Options(), "live": Options(stream=True)}.items():
-        (result,), _ = transcribe(engine, [found.audio], options)
-        pairs = align(found.reference.lower().split(), result.text.split(), "*")
+        (result,), _ = transcribe(engine, [samples], options)
+        pairs = align(reference.lower().split(), result.text.split(), "*")
         kinds = "".join(
             "i" if said == "*" else "d" if heard == "*" else " " for said, heard in pairs
         )
         longest = (max(map(len, kinds.replace(other, " ").split()), default=0) for other in "id")
         rows.append(
-            [name, f"{Errors.count([found.reference], [result.text], 'english').wer:.2f}", *longest]
+            [name, f"{Errors.count([reference], [result.text], 'english').wer:.2f}", *longest]
         )
     return table(["Mode", "WER", "Most words missed in a row", "Most words added in a row"], rows)
 
@@ -66,7 +66,7 @@ def main(speech: Path) -> None:
             print(name, flush=True)
             options = parse_system(system).over(Options(share_cache=False))
             runs[name] = bench.decode(name, utterances, options)
-        parts = {"long_file": long_file(bench.engine, speech)}
+        parts = {"long_file": passages(bench.engine, speech)}
         runs[STOCK] = stock(utterances)
 
     def against_first(names: list[str]) -> dict:

@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import typer
-from common import dataset, row, transcribe, wer
+from common import dataset, long_file, row, transcribe, wer
 
 from delayed_fusion import Options, Recognizer, Update
-from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.wire import pack_update
 from delayed_fusion_cli.bench import open_bench
@@ -28,11 +27,6 @@ from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
 app = typer.Typer()
-
-
-def long_file(speech: Path, split: str) -> tuple[Floats, str]:
-    (found,) = (u for u in dataset(speech, "long") if u.audio.name.startswith(split))
-    return read_audio(found.audio), found.reference
 
 
 @contextmanager

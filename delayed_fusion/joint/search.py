@@ -66,8 +66,10 @@ class JointSearch(FusedSearch[LabelBeam]):
         spelled = decoder.labels.ctc_labels(labels)
         times = align(spelled, log_probs, self._vocabulary, first_frame, self._frame_seconds)
         words = list(map(Word, best.text.split(), *times.tolist()))
-        written = merge_words(words, decoder.labels.written_words(labels))
-        self._emit(words, beam.alternatives(wanted), written if self._options.punctuate else None)
+        written = None
+        if self._options.punctuate:
+            written = merge_words(words, decoder.labels.written_words(labels))
+        self._emit(words, beam.alternatives(wanted), written)
         self.language.restart()
         del self.beam  # A live stream would hold its caches until the next segment.
 

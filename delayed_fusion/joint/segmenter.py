@@ -32,8 +32,10 @@ class Segmenter(Frontend):
             cuts.append(cuts[-1] + cut)
         if not closes:
             cuts[-1] -= cuts[-1] % self._frame_samples
-            if not (end := end if live else cuts[-1]):
-                return window, NOTHING
+            if not live:
+                end = cuts[-1]
+        if not end:
+            return window, NOTHING
         self._drop(cuts[-1])
         place = {
             "start": start,
