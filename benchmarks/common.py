@@ -11,10 +11,11 @@ from delayed_fusion.audio import read_audio
 from delayed_fusion.evaluation.datasets import Utterance, read_dataset
 from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.options import IN_FLIGHT
-from delayed_fusion.repository import Manifest
-from delayed_fusion_cli.bench import open_bench
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.search.ctc.spec import ENCODER
+from delayed_fusion_cli.bench import cached_encoders
 from delayed_fusion_cli.evaluate import parse_system
-from delayed_fusion_export import Recipe
+from delayed_fusion_export import Recipe, cached_export
 
 GREEDY = parse_system("greedy")
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
@@ -31,10 +32,10 @@ def long_file(speech: Path, split: str) -> tuple[Floats, str]:
 
 def encode(asr: str, utterances: Iterable[Utterance]) -> tuple[Manifest, list[Floats]]:
     """The export's manifest, and each whole clip's log-probabilities."""
-    with open_bench(None, None, Recipe(asr=asr)) as bench:
-        manifest, encoder = bench.engine.manifest, bench.engine.encoder
-        inputs = (manifest.acoustic.encoder_input(read_audio(u.audio)) for u in utterances)
-        return manifest, [encoder(*features) for features in inputs]
+    repository = cached_export(Recipe(asr=asr))
+    manifest, encoder = Manifest.read(repository), cached_encoders(repository)[ENCODER]
+    inputs = (manifest.model.acoustic.encoder_input(read_audio(u.audio)) for u in utterances)
+    return manifest, [encoder(*features) for features in inputs]
 
 
 def wer(references: Sequence[str], texts: Sequence[str]) -> float:

@@ -36,7 +36,7 @@ def main(manifest: Path) -> None:
     """Enough speech to fill the LLM's cache is about half an hour."""
     row("in-process, s", command_seconds())
     with Server(cached_export()) as server, Client(server.url) as client:
-        row("on a server, s", command_seconds("--url", server.url, "--no-share-cache"))
+        row("on a server, s", command_seconds("--url", server.url))
         transcribe(client, [utterance.audio for utterance in read_dataset(manifest)], Options())
         processes = [psutil.Process(), psutil.Process(server.process.pid), *server.models.values()]
         row("resident, MB", sum(process.memory_info().rss for process in processes) // 2**20)

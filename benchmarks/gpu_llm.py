@@ -17,11 +17,11 @@ import torch
 import transformers
 import typer
 
+from delayed_fusion.fusion.beam import shared_prefix
 from delayed_fusion.llm.checkpoint import as_tree
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.torch_runtime import TorchRuntime
-from delayed_fusion.search.hypothesis import shared_prefix
 
 REQUESTS = Path(__file__).with_name("requests.json")
 SHAPES = {
@@ -44,7 +44,7 @@ def record(manifest: Path, clips: int = 32) -> None:
     from delayed_fusion.evaluation.datasets import read_dataset
     from delayed_fusion_export import cached_export
 
-    recognizer, numbers, traces = Recognizer(cached_export()), {}, {}
+    numbers, traces = {}, {}
 
     def number(tokens: Sequence[int]) -> list[int]:
         return [numbers.setdefault(token, len(numbers)) for token in tokens]
@@ -56,7 +56,7 @@ def record(manifest: Path, clips: int = 32) -> None:
             calls.append([number(request.context), rows[0][:shared], [r[shared:] for r in rows]])
         return recognizer.llm.score(requests)
 
-    recognizer._score = spy
+    recognizer = Recognizer(cached_export(), score=spy)
     for fusion in ("shortest", "adaptive"):
         for utterance in read_dataset(manifest)[::5][:clips]:
             traces.setdefault(fusion, []).append(calls := [])

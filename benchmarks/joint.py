@@ -64,7 +64,7 @@ def main(speech: Path) -> None:
         runs = {}
         for name, system in {**ALONE, **dict(zip(SCHEDULES, SCHEDULES, strict=True))}.items():
             print(name, flush=True)
-            options = parse_system(system).over(Options(share_cache=False))
+            options = parse_system(system)
             runs[name] = bench.decode(name, utterances, options)
         parts = {"long_file": passages(bench.engine, speech)}
         runs[STOCK] = stock(utterances)

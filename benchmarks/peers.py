@@ -8,8 +8,13 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
-from delayed_fusion import Recognizer, Vocabulary
+from delayed_fusion import Vocabulary
+from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
+from delayed_fusion.repository.loading import load_encoder
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.search.ctc.spec import ENCODER
 from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.store import cached, identity
 
@@ -101,15 +106,15 @@ def flashlight(vocabulary: Vocabulary, asr: str, text: Path | None, *given: floa
 
 def behind_our_encoder(decoder: Callable, use_text: bool, asr: str, text: Path) -> Decode:
     """A decoder has no encoder of its own, so it gets our int8 graph in plain ONNX Runtime."""
-    local = _recognizer(asr)
-    spec = local.manifest.acoustic
+    spec, encoder = _encoder(asr)
     decode = decoder(spec.vocabulary, asr, text if use_text else None)
-    return lambda clip: decode(local.encoder(*spec.encoder_input(clip)))
+    return lambda clip: decode(encoder(*spec.encoder_input(clip)))
 
 
 @cache
-def _recognizer(asr: str) -> Recognizer:
-    return Recognizer(cached_export(Recipe(asr=asr)))
+def _encoder(asr: str) -> tuple[AcousticSpec, Encoder]:
+    manifest = Manifest.read(repository := cached_export(Recipe(asr=asr)))
+    return manifest.model.acoustic, load_encoder(repository, manifest, ENCODER)
 
 
 def _collapse(vocabulary: Vocabulary, path: list[int]) -> str:

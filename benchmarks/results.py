@@ -53,7 +53,7 @@ def measure(speech: Path, family: str, asr: str, axes) -> tuple[list[str], list[
         @cache
         def decode(name: str, system: str, every: int) -> list:
             print(family, name, system, flush=True)
-            options = parse_system(system.removeprefix("NLM + ")).over(Options(share_cache=False))
+            options = parse_system(system.removeprefix("NLM + "))
             if system not in WITH_NLM:
                 options = options.over(Options(nlm_weight=0))
             return bench.decode(system, dataset(speech, name, every), options)

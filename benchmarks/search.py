@@ -14,16 +14,17 @@ from common import WAV2VEC2, encode, row, wer
 from delayed_fusion import Options, Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.evaluation.datasets import read_dataset
-from delayed_fusion.search.beam_search import BeamSearch
-from delayed_fusion.search.driver import drive_one
+from delayed_fusion.fusion.driver import drive_one
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.search.ctc.search import BeamSearch
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
 
 def ours(vocabulary: Vocabulary, options: Options, log_probs: Floats) -> str:
     """Word times and confidences are made too."""
-    search = BeamSearch(vocabulary, options)
-    drive_one(search.advance(log_probs, 0), None)
-    drive_one(search.finish(), None)
+    search = BeamSearch(vocabulary, options, LanguageScore(options))
+    drive_one(search.advance(log_probs, 0))
+    drive_one(search.finish())
     return " ".join(word.word for word in search.take_final().words)
 
 
@@ -33,7 +34,7 @@ def main(manifest: Path) -> None:
     row("model", "decoder", "WER", "times real time")
     for asr in (DEFAULT_ASR, WAV2VEC2):
         described, clips = encode(asr, utterances)
-        vocabulary, options = described.acoustic.vocabulary, described.defaults
+        vocabulary, options = described.model.vocabulary, described.tuned
         settings = options.beam, options.margin, 0.0, 0.0
         decoders = {
             "ours": partial(ours, vocabulary, Options(fusion="none").over(options)),
@@ -45,7 +46,7 @@ def main(manifest: Path) -> None:
             started = time.perf_counter()
             texts[name] = list(map(decode, clips))
             seconds[name].append(time.perf_counter() - started)
-        audio = sum(map(len, clips)) * described.acoustic.frame_seconds
+        audio = sum(map(len, clips)) * described.model.acoustic.frame_seconds
         for name in decoders:
             errors = wer([u.reference for u in utterances], texts[name])
             row(asr, name, errors, round(audio / min(seconds[name])))

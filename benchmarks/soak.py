@@ -37,7 +37,7 @@ WARM_UP_SHARE = 0.25
 
 
 def good(url: str, draw: random.Random) -> str:
-    index, options = draw.randrange(len(CLIPS)), Options(**draw.choice(GOOD), share_cache=False)
+    index, options = draw.randrange(len(CLIPS)), Options(**draw.choice(GOOD))
     with Client(url, resume_seconds=0) as client:
         text = client.transcribe(CLIPS[index], options).text
     return "good" if wer([SAMPLES[index].reference], [text]) <= 25 else f"failed: {text}"

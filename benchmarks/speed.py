@@ -60,7 +60,7 @@ def main(
 
         def ours(name: str, block: list) -> list[str]:
             place, fusion, *streams = name.split("-")
-            options = GREEDY if fusion == "greedy" else Options(fusion=fusion, share_cache=False)
+            options = GREEDY if fusion == "greedy" else Options(fusion=fusion)
             results, _ = transcribe(engine(place), block, options, *map(int, streams))
             llm_seconds[name] += sum(result.stats.llm_seconds for result in results)
             return [result.text for result in results]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +116,48 @@ def trade(speech: Path, settings: list[float], split: str = "test") -> None:
 
 
 @app.command()
+def turns(
+    speech: Path,
+    settings: list[float],
+    split: str = "test",
+    asr: str = DEFAULT_ASR,
+    minutes: int = 3,
+) -> None:
+    """When turns end, for each `turn_silence`, in the first minutes of each consultation.
+
+    A pause counts if the words around it are 0.5 s further apart than the setting.
+    """
+    calls = [
+        read_audio(u.audio)[: minutes * 60 * 16000]
+        for u in dataset(speech, f"consultations-{split}")
+    ]
+    with open_engine(asr, local=True) as engine:
+        row(
+            "turn_silence",
+            "turns",
+            "late by, median",
+            "75%",
+            "90%",
+            "pauses found %",
+            "punctuated %",
+        )
+        for setting in settings:
+            late, pauses, found, stops = [], 0, 0, 0
+            for samples in calls:
+                words, ends = [], set()
+                for update in engine.stream(samples, Options(turn_silence=setting, punctuate=True)):
+                    words += update.words
+                    if update.end_of_turn and update.stats.audio_seconds < len(samples) / 16000:
+                        late.append(update.stats.audio_seconds - words[-1].end - setting)
+                        stops += words[-1].word.endswith((".", "?"))
+                        ends.add(words[-1])
+                before = [a for a, b in pairwise(words) if b.start - a.end >= setting + 0.5]
+                pauses, found = pauses + len(before), found + len(ends.intersection(before))
+            shares = 100 * found / pauses, 100 * stops / len(late)
+            row(setting, len(late), *np.quantile(late, [0.5, 0.75, 0.9]), *shares)
+
+
+@app.command()
 def endurance(speech: Path, minutes: int = 120, live: bool = True, local: bool = False) -> None:
     """One stream that repeats ten minutes of speech, unpaced. A row for each repeat."""
     samples, options = long_file(speech, "test")[0][: 600 * 16000], Options(stream=live)
@@ -125,7 +167,11 @@ def endurance(speech: Path, minutes: int = 120, live: bool = True, local: bool =
         llm_before = 0.0
         for minute in range(10, minutes + 1, 10):
             started = time.perf_counter()
-            answers = list(islice(updates, round(600 / options.step_seconds)))
+            answers = []
+            for update in updates:
+                answers.append(update)
+                if update.stats.audio_seconds >= 60 * minute:
+                    break
             seconds, llm = time.perf_counter() - started, answers[-1].stats.llm_seconds
             processes = [psutil.Process()] if local else psutil.Process().children(recursive=True)
             row(

@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,14 +16,15 @@ from scipy.stats import mannwhitneyu
 from delayed_fusion import Options, Recognizer, Word
 from delayed_fusion.audio import read_audio
 from delayed_fusion.evaluation.scoring import Errors
-from delayed_fusion.search.driver import drive
+from delayed_fusion.fusion.driver import drive
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
 app = typer.Typer()
-PRIVATE = Options(share_cache=False)
 IRRELEVANT = (
     "Agenda for the quarterly infrastructure review: migrating the Kubernetes clusters, the budget"
     " for GPU servers, and hiring two site reliability engineers."
@@ -61,7 +63,7 @@ def hotwords(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
     with open_bench(None, None, Recipe(asr=asr)) as bench:
         plain = None
         for terms in ([], sorted(rare), others):
-            rows = bench.decode("hotwords", utterances, Options(hotwords=terms).over(PRIVATE))
+            rows = bench.decode("hotwords", utterances, Options(hotwords=terms))
             texts = [r.text for r in rows]
             pairs = (
                 kaldialign.align(r.split(), t.split(), "")
@@ -175,14 +177,15 @@ def f1(references: list[str], texts: list[str]) -> list[float]:
 
 def punctuate_text(recognizer: Recognizer, texts: list[str]) -> tuple[list[str], float]:
     """With no audio, and so no pauses. Also returns the LLM's milliseconds a word."""
-    options, llm = Options(punctuate=True).over(PRIVATE), recognizer.llm
-    writers = [
-        Writer(recognizer.manifest.acoustic.vocabulary, options, llm.tokenizer) for _ in texts
-    ]
-    tasks = [
-        w.push([Word(x, 0, 0, 1) for x in t.split()], last=True)
-        for w, t in zip(writers, texts, strict=True)
-    ]
+    vocabulary, llm = recognizer.manifest.model.vocabulary, recognizer.llm
+    punctuator = partial(Punctuator.if_needed, vocabulary, Options(punctuate=True), llm.tokenizer)
+    writers = [Writer(vocabulary, (), punctuator()) for _ in texts]
+
+    def write(writer: Writer, text: str) -> Task[list[Word]]:
+        words = yield from writer.push([Word(word, 0, 0, 1) for word in text.split()])
+        return words + (yield from writer.flush())
+
+    tasks = list(map(write, writers, texts))
     written = [
         words for at in range(0, len(tasks), 16) for words in drive(tasks[at : at + 16], llm.score)
     ]
@@ -214,7 +217,7 @@ def punctuation(speech: Path, split: str = "test", runs: int = 48) -> None:
     if split == "test":
         clips = dataset(speech, "commonvoice")
         (plain, before), (written, after) = (
-            transcribe(recognizer, [u.audio for u in clips], Options(punctuate=on).over(PRIVATE))
+            transcribe(recognizer, [u.audio for u in clips], Options(punctuate=on))
             for on in (False, True)
         )
         report(

@@ -4,20 +4,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
+from delayed_fusion.fusion.driver import drive_one, no_llm
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.fusion.task import Task
 from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.options import Options
-from delayed_fusion.results import Stats, Transcript
-from delayed_fusion.search.beam_search import BeamSearch
-from delayed_fusion.search.driver import drive_one
-from delayed_fusion.search.text_scorer import Scoring
+from delayed_fusion.results import Stats, Transcript, text_of
+from delayed_fusion.search.ctc.search import BeamSearch
+from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 
 _NO_LLM = Options(fusion="none")
+_NEED_MORE_MODELS = ("ctc_weight", "nlm_weight")
 
 
 class Decoder:
-    """With no `llm` this is plain CTC prefix beam search. `frame_seconds` scales word times."""
+    """CTC prefix beam search, fused with `llm` if there is one. `frame_seconds` scales times."""
 
     def __init__(
         self, vocabulary: Vocabulary, llm: LanguageModel | None = None, frame_seconds: float = 0.02
@@ -28,28 +32,30 @@ class Decoder:
 
     def decode(self, log_probs: ArrayLike, options: Options | None = None) -> Transcript:
         """Decode [frames, labels] natural-log probabilities, or logits."""
-        options = (options or Options()).with_defaults(Options() if self._llm else _NO_LLM)
-        if options.uses_llm and not self._llm:
-            raise RequestError(f"{options.llm_use} needs an LLM, and none was given")
-        if options.nlm_weight or options.joint:
-            name = "ctc_weight" if options.joint else "nlm_weight"
-            raise RequestError(f"option {name!r} needs a Recognizer or a server")
+        options = (options or Options()).over_tuned(Options() if self._llm else _NO_LLM)
+        if not self._llm and (options.fuses or options.punctuate):
+            use = f"fusion {options.fusion!r}" if options.fuses else "option 'punctuate'"
+            raise RequestError(f"{use} needs an LLM, and none was given")
+        for name in _NEED_MORE_MODELS:
+            if getattr(options, name) != Options.model_fields[name].default:
+                raise RequestError(f"option {name!r} needs a Recognizer or a server")
         frames = np.asarray(log_probs, np.float32)
         if frames.ndim == 2 and frames.size:
             with np.errstate(invalid="ignore"):  # The search names NaN and infinity itself.
                 frames = frames - frames.max(axis=1, keepdims=True)
                 frames -= np.log(np.exp(frames).sum(axis=1, keepdims=True))
-        tokenizer = self._llm.tokenizer if self._llm else None
-        search = BeamSearch(self._vocabulary, options, tokenizer, self._frame_seconds)
+        return drive_one(self._decode(frames, options), self._llm.score if self._llm else no_llm)
 
-        writer = Writer(self._vocabulary, options, tokenizer)
+    def _decode(self, frames: Floats, options: Options) -> Task[Transcript]:
+        vocabulary, tokenizer = self._vocabulary, self._llm.tokenizer if self._llm else None
+        language = LanguageScore(options, tokenizer, public=not options.context)
+        search = BeamSearch(vocabulary, options, language, self._frame_seconds)
+        punctuator = Punctuator.if_needed(vocabulary, options, tokenizer) if tokenizer else None
+        writer = Writer(vocabulary, options.hotwords, punctuator)
 
-        def run() -> Scoring[Transcript]:
-            yield from search.advance(frames, 0)
-            yield from search.finish()
-            final = search.take_final()
-            words = yield from writer.push(final.words, last=True)
-            stats = Stats(len(frames) * self._frame_seconds) + search.language.stats + writer.stats
-            return Transcript(" ".join(w.word for w in words), words, final.alternatives, stats)
-
-        return drive_one(run(), self._llm.score if self._llm else lambda _: [])
+        yield from search.advance(frames, 0)
+        yield from search.finish()
+        final = search.take_final()
+        words = (yield from writer.push(final.words)) + (yield from writer.flush())
+        stats = Stats(len(frames) * self._frame_seconds) + language.stats + writer.stats
+        return Transcript(text_of(words), tuple(words), final.alternatives, stats)

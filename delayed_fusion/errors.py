@@ -13,6 +13,10 @@ class RequestError(DelayedFusionError):
     """An option, a chunk or a tensor is invalid, or past a limit."""
 
 
+class ExpiredError(RequestError):
+    """The server has dropped this stream, because it sent nothing for too long."""
+
+
 class DatasetError(DelayedFusionError):
     """A manifest, a folder of references or another text file is malformed."""
 
@@ -30,7 +34,11 @@ class UnavailableError(ServerError):
 
 
 class BusyError(ServerError):
-    """The server takes no new stream now, because it is full or draining."""
+    """The server takes no new stream now, because it is full, overloaded or draining."""
+
+
+class FullError(BusyError):
+    """The server is at its limit of streams. Those that stay quiet soon give way."""
 
 
 class DeadlineError(ServerError):

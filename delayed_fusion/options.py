@@ -5,18 +5,18 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from delayed_fusion.errors import RequestError
-from delayed_fusion.text.typed import tidy
+from delayed_fusion.script import tidy
 
 SAMPLE_RATE = 16_000
 MAX_CHUNK_SECONDS = 120
 MAX_TERM_CHARACTERS, MAX_HOTWORD_CHARACTERS = 100, 100_000
 MAX_JSON_BYTES = 2**20
-# Of audio that has been answered, no more than this is still waiting for its window.
-MAX_UNSEARCHED_SECONDS = 40
+# No window is longer. So no more than this of the audio that has been answered still waits for one.
+MAX_WINDOW_SECONDS = 40
 FILE_CHUNK_SECONDS = 10.0
 IN_FLIGHT = 16  # Files at a time. Those in flight share their LLM calls.
 # A client cuts its chunks by these, so an export cannot change their defaults.
-PER_STREAM = ("stream", "latency", "sample_rate")
+PER_STREAM = ("stream", "latency", "turn_silence", "sample_rate")
 
 Fusion = Literal["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
 
@@ -94,12 +94,15 @@ class Options(Checked):
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
     punctuate: bool = Field(False, description="Restore case and punctuation.")
     share_cache: bool = Field(
-        True,
-        description="Let streams with the same text share the LLM's cache. Off for benchmarks.",
+        False,
+        description="Share the LLM's cache with all streams that do. They can guess at your text.",
     )
     stream: bool = Field(False, description="Decode live: partial text, and early final words.")
     latency: float = Field(
         3.0, ge=1, le=10, description="Seconds from a live word's end until it is final, typically."
+    )
+    turn_silence: float = Field(
+        0.8, ge=0.2, le=30, description="Seconds of silence after which a live turn has ended."
     )
     sample_rate: int = Field(
         SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
@@ -130,33 +133,17 @@ class Options(Checked):
         """`defaults`, with the fields that were given here replaced."""
         return defaults.model_copy(update=self.model_dump(exclude_unset=True))
 
-    def with_defaults(self, defaults: "Options") -> "Options":
-        """As `over`, but a search that is tuned for one answer is widened to give `nbest`."""
-        if (count := self.over(defaults).nbest) > 1:
-            wider = Options(beam=max(defaults.beam, 2 * count), margin=max(defaults.margin, 8))
-            defaults = wider.over(defaults)
-        return self.over(defaults)
+    def over_tuned(self, tuned: "Options") -> "Options":
+        """As `over`, but a search that was tuned for one answer is widened to give `nbest`."""
+        if (count := self.over(tuned).nbest) > 1:
+            tuned = Options(beam=max(tuned.beam, 2 * count), margin=max(tuned.margin, 8)).over(
+                tuned
+            )
+        return self.over(tuned)
 
     @property
     def fuses(self) -> bool:
         return self.fusion != "none" and self.lm_weight > 0
-
-    @property
-    def joint(self) -> bool:
-        return self.ctc_weight < 1
-
-    @property
-    def llm_punctuates(self) -> bool:
-        """An attention decoder writes its own marks."""
-        return self.punctuate and not self.joint
-
-    @property
-    def uses_llm(self) -> bool:
-        return self.fuses or self.llm_punctuates
-
-    @property
-    def llm_use(self) -> str:
-        return f"fusion {self.fusion!r}" if self.fuses else "option 'punctuate'"
 
     @property
     def step_seconds(self) -> float:

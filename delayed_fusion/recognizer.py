@@ -2,157 +2,207 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
-from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE, Encoder
-from delayed_fusion.acoustic.frontend import Window
+from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio import Audio, chunks
+from delayed_fusion.audio.chunking import Audio, chunks
 from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.fusion.driver import drive, drive_one
+from delayed_fusion.fusion.task import Task
 from delayed_fusion.llm.language_model import LanguageModel
-from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
 from delayed_fusion.options import IN_FLIGHT, Options
-from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER, GRAPH, Manifest
+from delayed_fusion.repository.loading import load_encoder, load_llm
+from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Transcript, Update
-from delayed_fusion.search.driver import drive, drive_one
-from delayed_fusion.search.text_scorer import Scoring
-from delayed_fusion.stream import StreamDecoder
+from delayed_fusion.search.protocol import Encoded
+from delayed_fusion.session import Engine, OnUpdate, Session, SessionState
+from delayed_fusion.stream_decoder import DecoderFactory, EncodingQueue, StreamDecoder
+from delayed_fusion.windowing.window import Cut, Window
+from delayed_fusion.windowing.windower import Windower
 
-# Of a file, this many chunks are on their way through the encoder while one is searched.
+# Of a file, this many chunks are read before their turn, so that the encoder has work.
 _CHUNKS_AHEAD = 6
-# A window, and for each encoder a function that gives its output.
-_Encoded = tuple[Window, list[Callable[[], Floats]]]
+EncodeFunction = Callable[[Floats, int], Floats]
 
 
-class Recognizer:
-    """An exported repository, loaded without a server. Use it from one thread at a time."""
+class Recognizer(Engine):
+    """An exported repository, loaded without a server. Use it from one thread at a time.
 
-    overlaps = True
-    """Encode files in the background, while the search and the LLM work on earlier audio."""
+    `encoders`, by name, and `score` stand in for the repository's own models. With `overlap`,
+    files are encoded in the background while the search and the LLM work on earlier audio.
+    """
 
-    def __init__(self, repository: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        repository: str | os.PathLike[str],
+        *,
+        encoders: Mapping[str, EncodeFunction] | None = None,
+        score: ScoreFunction | None = None,
+        overlap: bool = True,
+    ) -> None:
         self.repository = Path(repository)
-        self.manifest = Manifest.read(self.repository)
-        self.nlm = self.manifest.load_nlm(self.repository)
-        self.attention_decoder = self.manifest.load_attention_decoder(self.repository)
-        self.pool = ThreadPoolExecutor(WINDOWS_AT_ONCE)
-
-    @cached_property
-    def encoder(self) -> Callable[[Floats, int], Floats]:
-        return Encoder(self.repository / ENCODER / GRAPH, self.manifest.encoder_device)
-
-    @cached_property
-    def attention_encoder(self) -> Callable[[Floats, int], Floats]:
-        return Encoder(self.repository / ATTENTION_ENCODER / GRAPH, self.manifest.encoder_device)
+        self.manifest = manifest = Manifest.read(self.repository)
+        self._decoders = DecoderFactory.load(self.repository, manifest)
+        self._encoders = encoders or {
+            name: load_encoder(self.repository, manifest, name) for name in manifest.model.encoders
+        }
+        self._score = score or self._ask_llm
+        self._pool = ThreadPoolExecutor(WINDOWS_AT_ONCE) if overlap else None
 
     @cached_property
     def llm(self) -> LanguageModel:
-        return LanguageModel.from_repository(self.repository)
+        """It is loaded when it is first needed."""
+        return load_llm(self.repository, self.manifest)
 
-    def transcribe(self, audio: Audio, options: Options | None = None) -> Transcript:
-        return Transcript.join(self.updates(audio, options))
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
-    def stream(self, audio: Audio, options: Options | None = None) -> Iterator[Update]:
-        """Decode live, with an update after each step."""
-        return self.updates(audio, (options or Options()).over(Options(stream=True)))
-
-    def updates(self, audio: Audio, options: Options | None = None) -> Iterator[Update]:
-        """The answer to each chunk, live or not."""
-        job = _Job(self, 0, audio, self.manifest.resolve(options or Options()))
-        while update := drive_one(job.advance(), self._score):
-            yield update
+    def session(self, options: Options | None = None) -> "LocalSession":
+        options = self.manifest.resolve(options or Options())
+        return LocalSession(
+            self.manifest.model.windower(options),
+            EncodingQueue(partial(self._start_encoding, options)),
+            self._decoders.open(options),
+            self._score,
+        )
 
     def transcribe_many(
         self,
         audios: Iterable[Audio],
         options: Options | None = None,
         in_flight: int = IN_FLIGHT,
-        on_update: Callable[[int, Update], object] = lambda index, update: None,
+        on_update: OnUpdate | None = None,
     ) -> Iterator[Transcript | DelayedFusionError]:
-        """Each input's transcript or error, in order. Those in flight share their LLM calls."""
         options = self.manifest.resolve(options or Options())
-        waiting = (_Job(self, index, audio, options) for index, audio in enumerate(audios))
+        reads_ahead = bool(self._pool) and not options.stream
+        ahead = _CHUNKS_AHEAD if reads_ahead else 1
+        jobs = (
+            _Job(index, partial(self.session, options), chunks(audio, options), ahead, on_update)
+            for index, audio in enumerate(audios)
+        )
+        # Half are searched at a time, so that the encoder has the other half to work on.
+        return self._take_turns(jobs, in_flight, (in_flight + 1) // 2 if reads_ahead else in_flight)
+
+    def _take_turns(
+        self, waiting: Iterator["_Job"], in_flight: int, at_once: int
+    ) -> Iterator[Transcript | DelayedFusionError]:
+        """Who shares an LLM call depends on no timing, so a run can be repeated exactly."""
         unreported: deque[_Job] = deque()
         running: list[_Job] = []
-        while True:
-            started = list(islice(waiting, in_flight - len(running)))
+        while (started := list(islice(waiting, in_flight - len(running)))) or running:
             unreported += started
-            if not (running := running + started):
-                return
+            running += started
             for job in running:
                 job.read_ahead()
-            # Half are searched, so that the encoder has the other half to work on meanwhile.
-            turn = running[: (in_flight + 1) // 2] if running[0].overlaps else running
-            outcomes = drive([job.advance() for job in turn], self._score)
+            turn, rest = running[:at_once], running[at_once:]
+            outcomes = drive([job.decode_next() for job in turn], self._score)
             for job, outcome in zip(turn, outcomes, strict=True):
-                if isinstance(outcome, Update):
-                    job.updates.append(outcome)
-                    on_update(job.index, outcome)
-                if isinstance(outcome, DelayedFusionError):
-                    job.result = outcome
-                elif job.ended:
-                    job.result = Transcript.join(job.updates)
-            running = [job for job in running[len(turn) :] + turn if job.result is None]
+                job.record(outcome)
+            running = [job for job in rest + turn if job.result is None]
             while unreported and (result := unreported[0].result) is not None:
                 unreported.popleft()
                 yield result
 
-    def _score(self, requests: Sequence[ScoreRequest]) -> Sequence[Scores]:
+    def _start_encoding(self, options: Options, window: Window) -> Future[Encoded]:
+        def encode() -> Encoded:
+            inputs = self.manifest.model.encoder_inputs(window, options)
+            return {name: self._encoders[name](*features) for name, features in inputs.items()}
+
+        if self._pool:
+            return self._pool.submit(encode)
+        (done := Future[Encoded]()).set_result(encode())
+        return done
+
+    def _ask_llm(self, requests: Sequence[ScoreRequest]) -> Sequence[Scores]:
         return self.llm.score(requests)
 
 
-class _Job:
-    """One input on its way through the stages."""
+class LocalSession(Session):
+    """A stream in this process. `send` is `accept` and then `decode`."""
 
-    def __init__(self, owner: Recognizer, index: int, audio: Audio, options: Options) -> None:
-        self.index = index
-        self.overlaps = owner.overlaps and not options.stream
-        self.ended = False
-        self.updates: list[Update] = []
+    def __init__(
+        self,
+        windower: Windower,
+        encodings: EncodingQueue,
+        decoder: StreamDecoder,
+        score: ScoreFunction,
+    ) -> None:
+        self._windower = windower
+        self._encodings = encodings
+        self._decoder = decoder
+        self._score = score
+        self._state = SessionState()
+
+    def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+        cut = self.accept(self._state.begin(chunk), last, end_turn)
+        update = drive_one(self.decode(cut), self._score)
+        self._state.end(last)
+        return update
+
+    def accept(self, samples: Floats, last: bool, end_turn: bool = False) -> Cut:
+        """Cut a chunk into windows, and start to encode them."""
+        cut = self._windower.push(samples, last, end_turn)
+        self._encodings.add(cut.windows)
+        return cut
+
+    def decode(self, cut: Cut) -> Task[Update]:
+        return self._decoder.decode(cut, self._encodings)
+
+    def close(self) -> None:
+        self._state.end(last=True)
+        self._encodings.cancel()
+
+
+class _Job:
+    """One input of `transcribe_many`. An error in reading it is raised when its turn comes."""
+
+    def __init__(
+        self,
+        index: int,
+        open_session: Callable[[], LocalSession],
+        source: Iterator[tuple[Floats, bool]],
+        chunks_ahead: int,
+        on_update: OnUpdate | None,
+    ) -> None:
         self.result: Transcript | DelayedFusionError | None = None
-        self._owner, self._options = owner, options
-        self._windows = self._encode(audio)
-        self._ahead: deque[_Encoded | DelayedFusionError] = deque()
+        self._open_session, self._source, self._chunks_ahead = open_session, source, chunks_ahead
+        self._report = partial(on_update, index) if on_update else None
+        self._session: LocalSession | None = None
+        self._cuts: deque[Cut] = deque()
+        self._error: DelayedFusionError | None = None
+        self._updates: list[Update] = []
 
     def read_ahead(self) -> None:
+        if self._error:
+            return
         try:
-            while len(self._ahead) < (_CHUNKS_AHEAD if self.overlaps else 1):
-                self._ahead.append(next(self._windows))
-        except StopIteration:
-            pass
+            self._session = self._session or self._open_session()
+            for chunk, last in islice(self._source, self._chunks_ahead - len(self._cuts)):
+                self._cuts.append(self._session.accept(chunk, last))
         except DelayedFusionError as error:
-            self._ahead.append(error)
+            self._error = error
 
-    def advance(self) -> Scoring[Update | None]:
-        """The answer to the next chunk, or None after the last."""
-        if self.ended:
-            return None
-        self.read_ahead()
-        decoder = self._decoder
-        if isinstance(step := self._ahead.popleft(), DelayedFusionError):
-            raise step
-        window, outputs = step
-        self.ended = window.last
-        return (yield from decoder.step(window, *(output() for output in outputs)))
+    def decode_next(self) -> Task[Update]:
+        if not (self._session and self._cuts):
+            assert self._error
+            raise self._error
+        return (yield from self._session.decode(self._cuts[0]))
 
-    @cached_property
-    def _decoder(self) -> StreamDecoder:
-        owner, options = self._owner, self._options
-        tokenizer = owner.llm.tokenizer if options.uses_llm else None
-        spec = owner.manifest.acoustic
-        return StreamDecoder(spec, options, tokenizer, owner.nlm, owner.attention_decoder)
-
-    def _encode(self, audio: Audio) -> Iterator[_Encoded]:
-        owner, manifest = self._owner, self._owner.manifest
-        frontend = manifest.frontend(self._options)
-        for chunk, last in chunks(audio, self._options):
-            window, samples = frontend.push(chunk, last)
-            runs = [partial(owner.encoder, *manifest.acoustic.encoder_input(samples))]
-            if manifest.attention_spec and window.segments:
-                features = manifest.attention_spec.encoder_input(samples, window.segments)
-                runs.append(partial(owner.attention_encoder, *features))
-            yield window, [owner.pool.submit(run).result if self.overlaps else run for run in runs]
+    def record(self, outcome: Update | DelayedFusionError) -> None:
+        if isinstance(outcome, DelayedFusionError):
+            self.result = outcome
+            if self._session:
+                self._session.close()
+            return
+        self._updates.append(outcome)
+        if self._report:
+            self._report(outcome)
+        if self._cuts.popleft().last:
+            self.result = Transcript.join(self._updates)

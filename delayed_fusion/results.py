@@ -6,6 +6,8 @@ from heapq import nlargest
 from itertools import islice, product
 from math import prod
 
+from delayed_fusion import script
+
 
 @dataclass(frozen=True, slots=True)
 class Word:
@@ -28,7 +30,7 @@ class Alternative:
 
     def __add__(self, after: "Alternative") -> "Alternative":
         return Alternative(
-            join_text(self.text, after.text),
+            script.join([self.text, after.text]),
             self.score + after.score,
             self.acoustic + after.acoustic,
             self.llm + after.llm,
@@ -55,7 +57,8 @@ class Update:
 
     `text` became final with it, and brings its own leading space, so the texts of a stream
     concatenate to its transcript. `partial` is the tail that may still change. `alternatives`
-    are rivals for `text` when `nbest` is above 1. `stats` are the stream's totals so far.
+    are the N-best list for `text` when `nbest` is above 1. `stats` are the stream's totals so far.
+    With `end_of_turn`, the speaker has stopped, and `text` is the last of what they said.
     """
 
     text: str = ""
@@ -63,6 +66,7 @@ class Update:
     words: tuple[Word, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     stats: Stats = field(default_factory=Stats)
+    end_of_turn: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +87,7 @@ class Transcript:
             words += update.words
             alternatives = concatenate(alternatives, update.alternatives)
             stats = update.stats
-        return cls(" ".join(word.word for word in words), tuple(words), alternatives, stats)
+        return cls(text_of(words), tuple(words), alternatives, stats)
 
 
 def concatenate(
@@ -107,5 +111,5 @@ def merge_words(spoken: Iterable[Word], forms: Iterable[tuple[str, int]]) -> lis
     return written
 
 
-def join_text(before: str, after: str) -> str:
-    return f"{before} {after}" if before and after else before or after
+def text_of(words: Iterable[Word]) -> str:
+    return script.join(word.word for word in words)

@@ -1,14 +1,20 @@
-# Values for the prometheus-adapter Helm chart: how long a chunk waits for the encoder and the search.
+# Values for the prometheus-adapter Helm chart: how long a window waits for the encoder, and how
+# much of the encoder live streams have reserved.
 rules:
   custom:
-    - seriesQuery: 'nv_inference_queue_duration_us{namespace!="",pod!="",model="encoder"}'
-      resources:
+    - seriesQuery: 'delayed_fusion_windows_total{namespace!="",pod!=""}'
+      resources: &by-pod
         overrides:
           namespace: { resource: namespace }
           pod: { resource: pod }
       name: { as: delayed_fusion_queue_milliseconds }
       metricsQuery: >-
-        sum by (<<.GroupBy>>)
-        (rate(nv_inference_queue_duration_us{<<.LabelMatchers>>,model=~".*encoder|beam_search"}[1m]))
-        / 1000 / clamp_min(sum by (<<.GroupBy>>)
-        (rate(nv_inference_request_success{<<.LabelMatchers>>,model="encoder"}[1m])), 0.01)
+        1000 * sum by (<<.GroupBy>>)
+        (rate(delayed_fusion_encoder_queue_seconds_total{<<.LabelMatchers>>}[1m]))
+        / clamp_min(sum by (<<.GroupBy>>)
+        (rate(delayed_fusion_windows_total{<<.LabelMatchers>>}[1m])), 0.01)
+    - seriesQuery: 'delayed_fusion_live_load_ratio{namespace!="",pod!=""}'
+      resources: *by-pod
+      name: { as: delayed_fusion_live_load_ratio }
+      metricsQuery: >-
+        avg by (<<.GroupBy>>) (avg_over_time(delayed_fusion_live_load_ratio{<<.LabelMatchers>>}[1m]))

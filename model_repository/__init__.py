@@ -1,4 +1,4 @@
 """The Triton models as checked in.
 
-`delayed-fusion export` fills in each ${name}. The lines marked `joint` need --attention.
+`delayed-fusion export` fills in each ${name}, and makes one copy of `encoder` for each graph.
 """

@@ -31,10 +31,27 @@ def joint_repository():
 
 
 @pytest.fixture(scope="session")
+def tiny_recipe(tmp_path_factory):
+    from delayed_fusion_export import Recipe
+    from tests import tiny
+
+    asr = tiny.save_parakeet(tmp_path_factory.mktemp("asr"))
+    llm = tiny.save_llm("mistral", "phrases", tmp_path_factory.mktemp("llm"))
+    return Recipe(asr=str(asr), llm=str(llm), precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def tiny_cache(tmp_path_factory):
+    """Where the tiny models' exports are cached, apart from the user's."""
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
 def recognizer(repository):
     from delayed_fusion import Recognizer
 
-    return Recognizer(repository)
+    with Recognizer(repository) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from delayed_fusion.audio import read_audio
+from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.llm.request import Scores
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +48,11 @@ def run(*arguments, **settings):
 def random_log_probs(seed, frames, labels, sharpness=2.0):
     logits = np.random.default_rng(seed).normal(size=(frames, labels)) * sharpness
     return (logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def with_language(options, llm=None):
+    """The two arguments that every search takes."""
+    return options, LanguageScore(options, llm)
 
 
 class Bigrams:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from delayed_fusion import AudioError, Options
-from delayed_fusion.audio import chunks, read_audio
+from delayed_fusion.audio import read_audio
+from delayed_fusion.audio.chunking import chunks
 from tests.helpers import CLIPS, FILES
 
 SPEECH = CLIPS[0]

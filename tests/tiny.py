@@ -113,3 +113,41 @@ def save_parakeet(folder):
     settings = {"tokenizer_class": "PreTrainedTokenizerFast"}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+def save_wav2vec2(folder):
+    torch.manual_seed(0)
+    labels = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
+    (folder / "vocab.json").write_text(json.dumps({label: i for i, label in enumerate(labels)}))
+    config = transformers.Wav2Vec2Config(
+        vocab_size=len(labels),
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        conv_dim=(8, 8),
+        conv_kernel=(40, 32),
+        conv_stride=(40, 32),
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        initializer_range=0.3,
+    )
+    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
+    return folder
+
+
+def save_whisper(folder, like):
+    """With the tokenizer and the prompts of the real model `like`."""
+    torch.manual_seed(0)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    shape = {f"{part}_{name}": n for part in ("encoder", "decoder") for name, n in sizes.items()}
+    config = transformers.AutoConfig.from_pretrained(
+        like, d_model=64, max_target_positions=40, **shape
+    )
+    model = transformers.WhisperForConditionalGeneration(config)
+    model.generation_config = transformers.GenerationConfig.from_pretrained(like)
+    model.save_pretrained(folder)
+    transformers.AutoProcessor.from_pretrained(like).save_pretrained(folder)
+    return folder

@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from delayed_fusion.arrays import Floats
 from delayed_fusion.evaluation.datasets import Utterance
 from delayed_fusion.evaluation.encoder_cache import CachedEncoder
 from delayed_fusion.evaluation.runs import Decoded, decode_all
 from delayed_fusion.evaluation.scoring import Normalizer
 from delayed_fusion.options import Options
+from delayed_fusion.session import Engine
 from delayed_fusion_cli.console import progress_bar
-from delayed_fusion_cli.engines import open_engine
+from delayed_fusion_cli.engines import choose_repository, open_client
 from delayed_fusion_export import Recipe
 from delayed_fusion_export.store import cache_root, identity
 
 if TYPE_CHECKING:
-    from delayed_fusion import Recognizer
-    from delayed_fusion_client import Client, Connection
+    from delayed_fusion_client import Connection
 
 Dataset = Annotated[
     Path,
@@ -35,54 +34,74 @@ NormalizerFlag = Annotated[Normalizer, typer.Option(help="Applied to both sides 
 
 
 class Bench:
-    """Runs are journalled until the whole command has succeeded, so that a stopped one resumes."""
+    """Runs are journalled until the whole command has succeeded, so that a stopped one resumes.
 
-    def __init__(self, engine: "Client | Recognizer", url: str | None) -> None:
+    It resumes only with the same `models`, which is whatever tells those of `engine` from others.
+    """
+
+    def __init__(
+        self, engine: Engine, models: object, clock: Callable[[], float] = time.perf_counter
+    ) -> None:
         self.engine = engine
         self.journals: list[Path] = []
-        self._identity: object = url
-        self._encoders: list[CachedEncoder] = []
-        self._local = None
-        if not url:
-            from delayed_fusion import Recognizer
-            from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER
-
-            assert isinstance(engine, Recognizer)
-            self._local, self._identity = engine, identity(str(engine.repository))
-            engine.overlaps = False  # So that times add up, with and without the cache.
-            engine.encoder = self._cached(engine.encoder, engine.repository / ENCODER)
-            if engine.manifest.attention:
-                graph = engine.repository / ATTENTION_ENCODER
-                engine.attention_encoder = self._cached(engine.attention_encoder, graph)
+        self._models, self._clock = models, clock
 
     def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
-        if self._local and self._local.manifest.resolve(options).uses_llm:
-            _ = self._local.llm  # Loaded here, and so not on the clock.
         files = [(str(u.audio.resolve()), u.audio.stat().st_mtime_ns) for u in utterances]
-        journal = cache_root() / "journals" / _digest((self._identity, options.to_json(), files))
+        journal = cache_root() / "journals" / _digest((self._models, options.to_json(), files))
         journal.parent.mkdir(parents=True, exist_ok=True)
         self.journals.append(journal)
         with progress_bar() as progress:
             rows = decode_all(self.engine, utterances, options, journal, self._clock)
             return list(progress.track(rows, total=len(utterances), description=name))
 
-    def _cached(self, encoder: Callable[[Floats, int], Floats], graph: Path) -> CachedEncoder:
-        folder = cache_root() / "encoded" / _digest(identity(str(graph)))
-        self._encoders.append(CachedEncoder(encoder, folder))
-        return self._encoders[-1]
-
-    def _clock(self) -> float:
-        return time.perf_counter() + sum(encoder.seconds_saved for encoder in self._encoders)
-
 
 @contextmanager
 def open_bench(
     server: "Connection | None", repository: Path | None, recipe: Recipe
 ) -> Iterator[Bench]:
-    with open_engine(server, repository, recipe) as engine:
-        yield (bench := Bench(engine, server.url if server else None))
+    if server:
+        client = open_client(server, repository, recipe)
+        with client:
+            yield (bench := Bench(client, client.status().fingerprint))
+    else:
+        bench = _local_bench(choose_repository(repository, recipe))
+        with bench.engine:
+            yield bench
     for journal in bench.journals:
         journal.unlink(missing_ok=True)
+
+
+def cached_encoders(repository: Path) -> dict[str, CachedEncoder]:
+    from delayed_fusion.repository.layout import encoder_folder
+    from delayed_fusion.repository.loading import load_encoder
+    from delayed_fusion.repository.manifest import Manifest
+
+    manifest = Manifest.read(repository)
+    return {
+        name: CachedEncoder(
+            load_encoder(repository, manifest, name),
+            cache_root() / "encoded" / _digest(identity(str(repository / encoder_folder(name)))),
+        )
+        for name in manifest.model.encoders
+    }
+
+
+def _local_bench(repository: Path) -> Bench:
+    """Its clock counts what the encoders first took, and not the loading of any model."""
+    from delayed_fusion import Recognizer
+    from delayed_fusion.repository.loading import load_llm
+    from delayed_fusion.repository.manifest import Manifest
+
+    manifest, encoders = Manifest.read(repository), cached_encoders(repository)
+    score = load_llm(repository, manifest).score if manifest.llm_spec else None
+    # With no overlap, times add up the same with and without the cache.
+    engine = Recognizer(repository, encoders=encoders, score=score, overlap=False)
+
+    def clock() -> float:
+        return time.perf_counter() + sum(encoder.seconds_saved for encoder in encoders.values())
+
+    return Bench(engine, identity(str(repository)), clock)
 
 
 def _digest(key: object) -> str:

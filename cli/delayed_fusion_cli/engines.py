@@ -1,8 +1,6 @@
 """The choice between a server and this process, which several subcommands offer."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +9,10 @@ from pydantic import Field
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Checked, Options
+from delayed_fusion.session import Engine
 from delayed_fusion_export import Recipe, cached_export
 
 if TYPE_CHECKING:
-    from delayed_fusion import Recognizer
     from delayed_fusion_client import Client, Connection
 
 SECRET_VARIABLE = "DELAYED_FUSION_SECRET"
@@ -45,26 +43,31 @@ def read_secret(file: Path | None) -> str | None:
     return os.environ[SECRET_VARIABLE].strip() if SECRET_VARIABLE in os.environ else None
 
 
-@contextmanager
 def open_engine(
     server: "Connection | None", repository: Path | None, recipe: Recipe, uses_llm: bool = True
-) -> "Iterator[Client | Recognizer]":
+) -> Engine:
     if server:
-        refuse_models(recipe, "--url")
-        if repository:
-            raise RequestError("give --url or --repository, not both")
-        from delayed_fusion_client import Client
+        return open_client(server, repository, recipe)
+    from delayed_fusion import Recognizer
 
-        with Client(server) as client:
-            yield client
-    else:
-        from delayed_fusion import Recognizer
+    if not (repository or uses_llm):
+        recipe = recipe.model_copy(update={"llm": None})
+    return Recognizer(choose_repository(repository, recipe))
 
-        if repository:
-            refuse_models(recipe, "--repository")
-        elif not uses_llm:
-            recipe = recipe.model_copy(update={"llm": None})
-        yield Recognizer(repository or cached_export(recipe))
+
+def open_client(server: "Connection", repository: Path | None, recipe: Recipe) -> "Client":
+    refuse_models(recipe, "--url")
+    if repository:
+        raise RequestError("give --url or --repository, not both")
+    from delayed_fusion_client import Client
+
+    return Client(server)
+
+
+def choose_repository(repository: Path | None, recipe: Recipe) -> Path:
+    if repository:
+        refuse_models(recipe, "--repository")
+    return repository or cached_export(recipe)
 
 
 def refuse_models(given: Recipe | Options, reason: str) -> None:

@@ -38,7 +38,8 @@ def evaluate(
     options: Options,
 ) -> None:
     """Compare systems on speech with references. A run that was stopped resumes."""
-    options = options.over(Options(share_cache=False))  # No system may gain from the one before.
+    # Whatever the operator's default, no system may gain from the one before.
+    options = options.over(Options(share_cache=False))
     systems = {name: parse_system(name).over(options) for name in system or ["greedy", "default"]}
     utterances = read_dataset(manifest)
     with open_bench(remote.connection(), repository, recipe) as bench:

@@ -9,11 +9,11 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel
 
-from delayed_fusion.deployment import Deployment
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Options
+from delayed_fusion.repository.deployment import Deployment
 from delayed_fusion.settings import read_settings
-from delayed_fusion.text.typed import read_lines
+from delayed_fusion.text.files import read_lines
 from delayed_fusion_export import Recipe
 
 Result = TypeVar("Result")

@@ -15,6 +15,7 @@ from delayed_fusion_cli.serve import serve
 from delayed_fusion_cli.train_nlm import train_nlm
 from delayed_fusion_cli.transcribe import transcribe
 from delayed_fusion_cli.tune import tune
+from delayed_fusion_cli.upgrade import upgrade
 
 app = typer.Typer(
     help="Speech recognition in which an LLM steers a CTC model's beam search.",
@@ -22,7 +23,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (transcribe, export, serve, evaluate, tune, perf, train_nlm):
+for command in (transcribe, export, upgrade, serve, evaluate, tune, perf, train_nlm):
     app.command()(command)
 
 
@@ -39,6 +40,8 @@ def main() -> None:
             complain(message)
         sys.exit(2)
     except (DelayedFusionError, OSError) as error:
+        for note in getattr(error, "__notes__", ()):
+            print(note, file=sys.stderr)
         complain(error)
     except ModuleNotFoundError as error:
         complain(

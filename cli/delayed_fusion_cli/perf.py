@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from delayed_fusion.errors import RequestError
+from delayed_fusion.errors import BusyError, RequestError
 from delayed_fusion.options import Options
 from delayed_fusion_cli.console import print_table
 from delayed_fusion_cli.engines import Remote, refuse_models
@@ -71,11 +71,14 @@ def perf(
             return analyzer.measure(server, streams, seconds, paced)
 
         def holds(streams: int) -> bool:
-            found = measure(streams, paced=True)
+            try:
+                found = measure(streams, paced=True)
+            except BusyError:
+                return False
             keeps_up = found.audio_seconds_a_second >= 0.9 * streams
             return keeps_up and found.latency_ms[95] <= (max_latency_ms or 0)
 
-        rows = [measure(streams) for streams in levels]
+        rows = _until_refused(measure, levels)
         ceiling = min(_MAX_STREAMS, int(1.25 * max(r.audio_seconds_a_second for r in rows)) + 1)
         held = largest(holds, ceiling) if max_latency_ms else None
     if format_ == "json":
@@ -86,6 +89,22 @@ def perf(
             print(f"\nReal-time streams with 95% of answers within {max_latency_ms:g} ms: {held}")
     if draw:
         draw(rows)
+
+
+def _until_refused(
+    measure: "Callable[[int], Measurement]", levels: list[int]
+) -> "list[Measurement]":
+    """A server admits only as many live streams as it can keep up with."""
+    rows: list[Measurement] = []
+    for streams in sorted(levels):
+        try:
+            rows.append(measure(streams))
+        except BusyError as refusal:
+            if not rows:
+                raise
+            print(f"{streams} at once are too many: {refusal}", file=sys.stderr)
+            break
+    return rows
 
 
 def largest(holds: Callable[[int], bool], ceiling: int) -> int:

@@ -9,12 +9,14 @@ from typing import Annotated
 import typer
 
 from delayed_fusion.options import PER_STREAM, Options
+from delayed_fusion.repository.deployment import DEFAULT_HANG_SECONDS
 from delayed_fusion_cli.engines import SECRET_HELP, read_secret, refuse_models
 from delayed_fusion_cli.flags import flags, option_flags
 from delayed_fusion_export import Recipe, cached_export
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 _DRAIN_HELP = "How long live streams may go on after a signal to stop."
+_HANG_HELP = "Exit when a model has hung for this long. Readiness fails after half of it."
 _log = logging.getLogger("delayed_fusion")
 
 
@@ -29,6 +31,7 @@ def serve(
     http_port: Port = 8000,
     metrics_port: Port = 8002,
     drain_seconds: Annotated[float, typer.Option(min=0, help=_DRAIN_HELP)] = 30,
+    hang_seconds: Annotated[float, typer.Option(min=1, help=_HANG_HELP)] = DEFAULT_HANG_SECONDS,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM chain, for gRPC and HTTP.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     secret_file: Annotated[Path | None, typer.Option(help=SECRET_HELP)] = None,
@@ -47,9 +50,10 @@ def serve(
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     repository = directory or cached_export(recipe, defaults)
+    ports = grpc_port, http_port, metrics_port
     with (
         suppress(KeyboardInterrupt),
-        Server(repository, host, grpc_port, http_port, metrics_port, security) as server,
+        Server(repository, host, *ports, security, hang_seconds) as server,
     ):
         with suppress(KeyboardInterrupt):
             addresses = f"HTTP on {server.http_url}, metrics on {server.metrics_url}"

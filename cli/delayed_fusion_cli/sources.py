@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import Empty, Queue
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio import decode
+from delayed_fusion.audio.reading import decode
 from delayed_fusion.errors import AudioError
 from delayed_fusion.options import SAMPLE_RATE
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from delayed_fusion.errors import RequestError
-from delayed_fusion.text.typed import read_lines
+from delayed_fusion.text.files import read_lines
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
 

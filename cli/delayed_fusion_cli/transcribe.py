@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,6 +13,7 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError, UnavailableError
 from delayed_fusion.options import Options
 from delayed_fusion.results import Transcript, Update
+from delayed_fusion.session import Engine
 from delayed_fusion.text.subtitles import subtitles
 from delayed_fusion_cli import sources
 from delayed_fusion_cli.captions import show_captions
@@ -21,10 +22,6 @@ from delayed_fusion_cli.engines import Remote, Repository, open_engine
 from delayed_fusion_cli.flags import flags, model_flags, option_flags
 from delayed_fusion_cli.outputs import Format, output_paths, render, replace_file
 from delayed_fusion_export import Recipe
-
-if TYPE_CHECKING:
-    from delayed_fusion import Recognizer
-    from delayed_fusion_client import Client
 
 Inputs = list[tuple[str, Iterator[Floats]]]
 
@@ -80,9 +77,10 @@ def transcribe(
             else sources.read_file(name, stop)
         )
         inputs.append((name, sources.paced(pieces) if realtime else pieces))
+    uses_llm = options.fuses or options.punctuate
     live = options.stream or sources.STDIN in audio
     with (
-        open_engine(remote.connection(), repository, recipe, options.uses_llm) as engine,
+        open_engine(remote.connection(), repository, recipe, uses_llm) as engine,
         sources.stop_at_interrupt(stop) if live else nullcontext(),
     ):
         if options.stream and format_ != "json" and not output_dir:
@@ -93,7 +91,7 @@ def transcribe(
 
 
 def _transcribe(
-    engine: "Client | Recognizer",
+    engine: Engine,
     inputs: Inputs,
     options: Options,
     deliver: Callable[[int, Transcript], None],
@@ -124,7 +122,7 @@ def _transcribe(
 
 
 def _caption(
-    engine: "Client | Recognizer",
+    engine: Engine,
     inputs: Inputs,
     options: Options,
     format_: Format,

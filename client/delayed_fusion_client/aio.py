@@ -1,34 +1,39 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
 from typing import Self
 
+import numpy as np
 from tritonclient.grpc.aio import InferenceServerClient
+from tritonclient.utils import InferenceServerException
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio import Audio, chunks
-from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.audio.chunking import Audio, Chunker, chunks
+from delayed_fusion.errors import DelayedFusionError, UnavailableError
 from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.results import Transcript, Update
-from delayed_fusion_client.bridge import as_async, as_blocking
+from delayed_fusion.session import OnUpdate, live
+from delayed_fusion.wire import STATUS, STATUS_MODEL, Status, unpack_error
+from delayed_fusion_client.bridge import as_async
 from delayed_fusion_client.connection import Connection
-from delayed_fusion_client.resume import ResumingSequence
-from delayed_fusion_client.sequence import Sequence
+from delayed_fusion_client.sequence import Sequence, tensor
+from delayed_fusion_client.session import AsyncSession
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_TIMEOUT = 100.0
 DEFAULT_RESUME_SECONDS = 30.0
 
 AsyncAudio = Audio | AsyncIterable[Floats]
+Result = Transcript | DelayedFusionError
 
 
 class AsyncClient:
-    """`timeout` is the deadline in seconds for the answer to each chunk.
+    """Has the methods of `Engine`, for asyncio. `timeout` is for the answer to each chunk.
 
-    A stream that loses its connection tries for `resume_seconds` to go on where it was.
+    A stream that loses its server tries for `resume_seconds` to go on where it was.
     """
 
     def __init__(
@@ -53,56 +58,48 @@ class AsyncClient:
             await self._triton.close()
             self._triton = None
 
+    def session(self, options: Options | None = None) -> AsyncSession:
+        return self._session(options or Options(), lambda: False)
+
     async def transcribe(self, audio: AsyncAudio, options: Options | None = None) -> Transcript:
         return Transcript.join([update async for update in self.updates(audio, options)])
 
     def stream(
         self, audio: AsyncAudio, options: Options | None = None
     ) -> AsyncGenerator[Update, None]:
-        """Decode live, with an update after each step."""
-        return self.updates(audio, (options or Options()).over(Options(stream=True)))
+        return self.updates(audio, live(options))
 
-    async def updates(
+    def updates(
         self, audio: AsyncAudio, options: Options | None = None
     ) -> AsyncGenerator[Update, None]:
-        """The answer to each chunk, live or not."""
-        options = options or Options()
-        if isinstance(audio, AsyncIterable):
-            audio = as_blocking(aiter(audio), asyncio.get_running_loop())
-        self._triton = self._triton or self._connection.open()
-        start = partial(Sequence, self._connection, options, self._timeout)
-        sequence = ResumingSequence(
-            start(self._triton), start, options.sample_rate, self._resume_seconds
-        )
-        try:
-            async for chunk, last in as_async(chunks(audio, options)):
-                yield await sequence.send(chunk, last)
-        finally:
-            await sequence.close()
+        return _updates(partial(self.session, options), _chunks(audio, options or Options()))
 
     async def transcribe_many(
         self,
         audios: Iterable[AsyncAudio],
         options: Options | None = None,
         in_flight: int = IN_FLIGHT,
-        on_update: Callable[[int, Update], object] = lambda index, update: None,
-    ) -> AsyncGenerator[Transcript | DelayedFusionError, None]:
-        """Each input's transcript or error, in order, with `in_flight` of them at a time."""
-        room = asyncio.Semaphore(in_flight)
-        started: asyncio.Queue[asyncio.Task[Transcript | DelayedFusionError] | None] = (
-            asyncio.Queue()
-        )
+        on_update: OnUpdate | None = None,
+    ) -> AsyncGenerator[Result, None]:
+        """If the server has room for fewer than `in_flight`, the others wait for those."""
+        options, room = options or Options(), asyncio.Semaphore(in_flight)
+        sessions: set[AsyncSession] = set()
+        started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
 
-        async def run(index: int, audio: AsyncAudio) -> Transcript | DelayedFusionError:
+        async def run(index: int, audio: AsyncAudio) -> Result:
+            session = self._session(options, lambda: any(s.is_running for s in sessions))
+            sessions.add(session)
             updates = []
             try:
-                async with aclosing(self.updates(audio, options)) as answers:
+                async with aclosing(_updates(lambda: session, _chunks(audio, options))) as answers:
                     async for update in answers:
                         updates.append(update)
-                        on_update(index, update)
+                        if on_update:
+                            on_update(index, update)
             except DelayedFusionError as error:
                 return error
             finally:
+                sessions.remove(session)
                 room.release()
             return Transcript.join(updates)
 
@@ -124,3 +121,45 @@ class AsyncClient:
             while not started.empty():
                 if task := started.get_nowait():
                     task.cancel()
+
+    async def status(self) -> Status:
+        """Which models the server runs, and how busy they are."""
+        ask, connection = [tensor("ASK", np.ones((1, 1), bool))], self._connection
+        try:
+            answer = await self._channel().infer(
+                STATUS_MODEL, ask, headers=connection.headers, client_timeout=self._timeout
+            )
+        except InferenceServerException as error:
+            lost = UnavailableError(f"cannot reach a server at {connection.url}: {error.message()}")
+            raise unpack_error(error.message()) or lost from None
+        return STATUS.validate_json(answer.as_numpy("STATUS").item())
+
+    def _channel(self) -> InferenceServerClient:
+        self._triton = self._triton or self._connection.open()
+        return self._triton
+
+    def _session(self, options: Options, others_run: Callable[[], bool]) -> AsyncSession:
+        start = partial(Sequence, self._connection, options, self._timeout)
+        first = start(self._channel())
+        return AsyncSession(first, start, options.sample_rate, self._resume_seconds, others_run)
+
+
+async def _updates(
+    open_session: Callable[[], AsyncSession], source: AsyncIterator[tuple[Floats, bool]]
+) -> AsyncGenerator[Update, None]:
+    async with open_session() as session:
+        async for chunk, last in source:
+            yield await session.send(chunk, last)
+
+
+async def _chunks(audio: AsyncAudio, options: Options) -> AsyncIterator[tuple[Floats, bool]]:
+    """As `chunks`. What may block is read in a thread."""
+    if not isinstance(audio, AsyncIterable):
+        async for item in as_async(chunks(audio, options)):
+            yield item
+        return
+    chunker = Chunker(options)
+    async for piece in audio:
+        for chunk in chunker.push(piece):
+            yield chunk, False
+    yield chunker.flush(), True

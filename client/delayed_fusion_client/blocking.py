@@ -1,26 +1,28 @@
 """The blocking client: the asyncio one, on an event loop in a thread."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Self
+from collections.abc import Iterable, Iterator
 
-from delayed_fusion.audio import Audio
+from delayed_fusion.arrays import Floats
+from delayed_fusion.audio.chunking import Audio
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.results import Transcript, Update
+from delayed_fusion.session import Engine, OnUpdate, Session
+from delayed_fusion.wire import Status
 from delayed_fusion_client.aio import (
     DEFAULT_RESUME_SECONDS,
     DEFAULT_TIMEOUT,
     DEFAULT_URL,
     AsyncClient,
 )
-from delayed_fusion_client.bridge import as_blocking
+from delayed_fusion_client.bridge import LoopThread
 from delayed_fusion_client.connection import Connection
+from delayed_fusion_client.session import AsyncSession
 
 
-class Client:
-    """Has the methods of `AsyncClient`, and of `Recognizer`. Threads may share one."""
+class Client(Engine):
+    """Transcribes on a server. Its arguments are those of `AsyncClient`. Threads may share one."""
 
     def __init__(
         self,
@@ -29,44 +31,62 @@ class Client:
         resume_seconds: float = DEFAULT_RESUME_SECONDS,
     ) -> None:
         self._client = AsyncClient(server, timeout, resume_seconds)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self._loop = LoopThread()
+        self._sessions: set[AsyncSession] = set()
 
     def close(self) -> None:
         async def wind_up() -> None:
+            await asyncio.gather(*(session.close() for session in list(self._sessions)))
             # Streams that were abandoned are still telling the server so.
             if others := asyncio.all_tasks() - {asyncio.current_task()}:
                 await asyncio.wait(others, timeout=1)
             await self._client.close()
 
-        if not self._loop.is_closed():
-            asyncio.run_coroutine_threadsafe(wind_up(), self._loop).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
+        if not self._loop.is_closed:
+            self._loop.run(wind_up())
             self._loop.close()
 
-    def transcribe(self, audio: Audio, options: Options | None = None) -> Transcript:
-        return Transcript.join(self.updates(audio, options))
+    def session(self, options: Options | None = None) -> Session:
+        async def open_on_the_loop() -> AsyncSession:
+            return self._client.session(options)
 
-    def stream(self, audio: Audio, options: Options | None = None) -> Iterator[Update]:
-        return as_blocking(self._client.stream(audio, options), self._loop)
-
-    def updates(self, audio: Audio, options: Options | None = None) -> Iterator[Update]:
-        return as_blocking(self._client.updates(audio, options), self._loop)
+        return _BlockingSession(self._loop.run(open_on_the_loop()), self._loop, self._sessions)
 
     def transcribe_many(
         self,
         audios: Iterable[Audio],
         options: Options | None = None,
         in_flight: int = IN_FLIGHT,
-        on_update: Callable[[int, Update], object] = lambda index, update: None,
+        on_update: OnUpdate | None = None,
     ) -> Iterator[Transcript | DelayedFusionError]:
-        results = self._client.transcribe_many(audios, options, in_flight, on_update)
-        return as_blocking(results, self._loop)
+        return self._loop.iterate(
+            self._client.transcribe_many(audios, options, in_flight, on_update)
+        )
+
+    def status(self) -> Status:
+        return self._loop.run(self._client.status())
+
+
+class _BlockingSession(Session):
+    """While it is open it is among `sessions`, so that closing its client closes it too."""
+
+    def __init__(
+        self, session: AsyncSession, loop: LoopThread, sessions: set[AsyncSession]
+    ) -> None:
+        self._session, self._loop, self._sessions = session, loop, sessions
+        sessions.add(session)
+
+    def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+        try:
+            update = self._loop.run(self._session.send(chunk, last, end_turn))
+        except BaseException:
+            self.close()
+            raise
+        if last:
+            self.close()
+        return update
+
+    def close(self) -> None:
+        if self._session in self._sessions:
+            self._loop.start(self._session.close())
+            self._sessions.discard(self._session)

@@ -1,10 +1,10 @@
-"""Between blocking iterators and asynchronous ones."""
+"""Between blocking code and asyncio."""
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -27,26 +27,48 @@ async def as_async(items: Iterator[T]) -> AsyncIterator[T]:
         yield item
 
 
-def as_blocking(items: AsyncIterator[T], loop: asyncio.AbstractEventLoop) -> Iterator[T]:
-    """Take each item on `loop`, which runs in another thread."""
+class LoopThread:
+    """An event loop in a thread of its own, for callers that block."""
 
-    async def take() -> T | None:
-        return await anext(items, None)
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
-    async def close() -> None:
-        if isinstance(items, AsyncGenerator) and not getattr(items, "ag_running", False):
-            await items.aclose()
+    @property
+    def is_closed(self) -> bool:
+        return self._loop.is_closed()
 
-    try:
-        while True:
-            future = asyncio.run_coroutine_threadsafe(take(), loop)
-            try:
-                item = future.result()
-            finally:
-                future.cancel()
-            if item is None:
-                return
-            yield item
-    finally:
-        if loop.is_running():
-            asyncio.run_coroutine_threadsafe(close(), loop)
+    def start(self, work: Coroutine[Any, Any, object]) -> None:
+        """Have `work` done without waiting for it, unless the loop has been closed."""
+        if self.is_closed:
+            work.close()
+        else:
+            asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for `work`. If the wait is interrupted, so is the work."""
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+        async def take() -> T | None:
+            return await anext(items, None)
+
+        async def close() -> None:
+            if not getattr(items, "ag_running", False):
+                await items.aclose()
+
+        try:
+            while (item := self.run(take())) is not None:
+                yield item
+        finally:
+            self.start(close())
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

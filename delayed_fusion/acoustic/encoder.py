@@ -13,7 +13,7 @@ WINDOWS_AT_ONCE = 2
 
 
 class Encoder:
-    """An attention encoder runs the same way, with a segment for each row and each frame."""
+    """A graph from FEATURES and LENGTH to an output for each frame, and the number of FRAMES."""
 
     def __init__(self, graph: Path, device: str = "cpu") -> None:
         self._session = open_session(graph, device)

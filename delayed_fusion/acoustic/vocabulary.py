@@ -5,12 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
+from delayed_fusion import script
 from delayed_fusion.errors import RequestError
-from delayed_fusion.text.typed import tidy
+from delayed_fusion.script import PUNCTUATION, SEPARATOR
 
-_WORD_MARKS = "▁| "
-MARKS = ".,?!;:"
-SENTENCE_ENDS = tuple(".?!。")
+_WORD_STARTS = "▁| "
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 
 
@@ -32,8 +31,8 @@ class Vocabulary:
         ]
         if "".join(labels).isupper():
             labels = [label.lower() for label in labels]
-        self.spelling = ["".join(label.lstrip(_WORD_MARKS).split()) for label in labels]
-        self.starts_word = [label.startswith(tuple(_WORD_MARKS)) for label in labels]
+        self.spelling = [re.sub(r"\s", "", label.lstrip(_WORD_STARTS)) for label in labels]
+        self.starts_word = [label.startswith(tuple(_WORD_STARTS)) for label in labels]
         self.letters = frozenset("".join(self.spelling))
 
     def __len__(self) -> int:
@@ -44,21 +43,23 @@ class Vocabulary:
         """It writes a script that has capitals, but writes neither those nor punctuation."""
         cased = [letter for letter in self.letters if letter.lower() != letter.upper()]
         mostly = 2 * len(cased) > len(self.letters)
-        return mostly and "".join(cased).islower() and self.letters.isdisjoint(MARKS)
+        return mostly and "".join(cased).islower() and self.letters.isdisjoint(PUNCTUATION)
 
     def spell(self, labels: Sequence[int]) -> str:
         """The text of labels that are already collapsed, with a space before each new word."""
-        return "".join(" " * self.starts_word[label] + self.spelling[label] for label in labels)
+        return "".join(
+            SEPARATOR * self.starts_word[label] + self.spelling[label] for label in labels
+        )
 
     def normalize(self, text: str) -> str:
         """`text` as this model would write it. Letters that it cannot write stay as they are."""
-        text = tidy(text)
+        text = script.tidy(text)
         nearest = {ord(char): self.nearest(char) for char in set(text)}
-        return " ".join(text.translate(nearest).split())
+        return script.squeeze(text.translate(nearest))
 
     def spoken(self, term: str) -> str:
         """A hotword as this model would write it, without the marks that it may put around."""
-        return " ".join(self.normalize(term).translate(dict.fromkeys(map(ord, MARKS))).split())
+        return script.squeeze(self.normalize(term).translate(dict.fromkeys(map(ord, PUNCTUATION))))
 
     def nearest(self, char: str) -> str:
         """One character as this model would write it."""
@@ -72,4 +73,4 @@ class Vocabulary:
         if category == "Cf" or char == "'":
             return ""
         # Punctuation that the model lacks is not spoken, but for the marks that stand for words.
-        return " " if category[0] in "PZ" and char not in "&@%#" else char
+        return SEPARATOR if category[0] in "PZ" and char not in "&@%#" else char

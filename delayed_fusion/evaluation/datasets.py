@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delayed_fusion.errors import DatasetError
-from delayed_fusion.text.typed import read_lines
+from delayed_fusion.text.files import read_lines
 
 
 @dataclass(frozen=True)

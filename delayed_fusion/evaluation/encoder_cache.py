@@ -21,8 +21,6 @@ class CachedEncoder:
         folder.mkdir(parents=True, exist_ok=True)
 
     def __call__(self, features: Floats, length: int) -> Floats:
-        if not length:
-            return self._encoder(features, length)
         started = time.perf_counter()
         path = self._folder / f"{hashlib.sha256(features[:length].tobytes()).hexdigest()}.npz"
         if path.exists():

@@ -1,26 +1,18 @@
 """Decodes a dataset with one system, and takes up a stopped run where it was."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.evaluation.datasets import Utterance
 from delayed_fusion.options import Options
-from delayed_fusion.results import Stats, Transcript
-
-
-class Engine(Protocol):
-    """A `Recognizer` or a `Client`."""
-
-    def transcribe_many(
-        self, audios: Iterable[Path], options: Options
-    ) -> Iterator[Transcript | DelayedFusionError]: ...
+from delayed_fusion.results import Stats
+from delayed_fusion.session import Engine
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _HALVINGS = 1
 
 def axes(start: Options) -> dict[str, tuple[float, float, float]]:
     """The weights that are in use."""
-    groups = (_JOINT, start.joint), (_LLM, start.fuses), (_NLM, start.nlm_weight)
+    groups = (_JOINT, start.ctc_weight < 1), (_LLM, start.fuses), (_NLM, start.nlm_weight)
     return {name: axis for group, used in groups if used for name, axis in group.items()}
 
 

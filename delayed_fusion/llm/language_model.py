@@ -4,12 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from delayed_fusion.errors import ModelError
-from delayed_fusion.llm.onnx_runtime import OnnxRuntime
 from delayed_fusion.llm.scorer import Runtime, Scorer
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES
 from delayed_fusion.llm.tokenizer import Tokenizer
-from delayed_fusion.repository import GRAPH, LLM, MANIFEST, WEIGHTS, Manifest
 
 
 @dataclass(frozen=True)
@@ -28,26 +25,13 @@ class LanguageModel:
         from delayed_fusion.llm.checkpoint import save_tokenizer
 
         megabytes = cache_megabytes or DEFAULT_CACHE_MEGABYTES[device.partition(":")[0]]
-        runtime = _torch_runtime(source, device, megabytes)
+        runtime = open_torch_runtime(source, device, megabytes)
         with TemporaryDirectory() as folder:
             save_tokenizer(source, Path(folder))
             return cls(Tokenizer(Path(folder), runtime.spec), Scorer(runtime))
 
-    @classmethod
-    def from_repository(cls, repository: Path) -> "LanguageModel":
-        """The LLM of an export. On the CPU that is an ONNX graph, and torch is not imported."""
-        manifest, folder = Manifest.read(repository), repository / LLM
-        if (spec := manifest.llm_spec) is None:
-            raise ModelError(f"{repository / MANIFEST} names no LLM")
-        if manifest.device == "cuda":
-            device = f"cuda:{manifest.deployment.llm_gpus}"
-            runtime = _torch_runtime(folder / WEIGHTS, device, manifest.cache_megabytes)
-        else:
-            runtime = OnnxRuntime(folder / GRAPH, spec, spec.slots(manifest.cache_megabytes, 4))
-        return cls(Tokenizer(folder, spec), Scorer(runtime))
 
-
-def _torch_runtime(source: str | Path, device: str, cache_megabytes: float) -> Runtime:
+def open_torch_runtime(source: str | Path, device: str, cache_megabytes: float) -> Runtime:
     from delayed_fusion.llm.checkpoint import as_tree, load_model
     from delayed_fusion.llm.torch_runtime import TorchRuntime
 

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from math import inf
 from typing import Protocol
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import RequestError
-from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.llm.request import PUBLIC, ScoreRequest, Scores
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.llm.tree import Node, Step, TokenTree, plan
 
@@ -24,12 +24,11 @@ class Runtime(Protocol):
 
 
 class Scorer:
-    """The cache only saves work: a score never depends on what was asked before."""
+    """Scores requests over a cache, which only saves work: no score depends on what is in it."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.tree = TokenTree(runtime.slots)
-        self.passes = 0
 
     def warm_up(self) -> None:
         """Run passes of the usual sizes, so that no stream waits for a kernel or a CUDA graph."""
@@ -38,39 +37,46 @@ class Scorer:
             self([ScoreRequest([runtime.spec.start_token], [[0] * tokens], owner=-tokens)])
             tokens += max(16, tokens // 3)
 
-    def check(self, request: ScoreRequest) -> None:
-        spec = self.runtime.spec
-        if not request.context:
-            raise RequestError("an LLM request needs at least one token of context")
-        longest = len(request.context) + max(map(len, request.continuations), default=0)
-        if longest > spec.max_tokens:
-            raise RequestError(f"{longest} tokens exceed the LLM's limit of {spec.max_tokens}")
-        for tokens in (request.context, *request.continuations):
-            if tokens and not 0 <= min(tokens) <= max(tokens) < spec.vocabulary_size:
-                raise RequestError(f"token ids must be from 0 to {spec.vocabulary_size - 1}")
-
-    def __call__(self, requests: Sequence[ScoreRequest]) -> list[Scores]:
+    def __call__(self, requests: Sequence[ScoreRequest], budget: float = inf) -> list[Scores]:
+        """Answer in order, and leave the rest unscored once `budget` tokens have been computed."""
         started = time.perf_counter()
-        for request in requests:
-            self.check(request)
+        errors = list(map(self._fault, requests))
         log_probs: list[list[float]] = [[] for _ in requests]
         tokens = [0] * len(requests)
         batch = _Batch(self)
         try:
             for index, request in enumerate(requests):
                 context: list[Node] = []
-                for continuation in request.continuations:
+                for continuation in () if errors[index] else request.continuations:
+                    if budget <= 0:
+                        break
                     length = len(continuation) + (0 if context else len(request.context))
                     if not batch.has_room(length):
                         batch.run()
                         batch, context = _Batch(self), []
-                    context = context or batch.walk([], request.context, request.owner)
-                    tokens[index] += batch.add(context, continuation, log_probs[index])
+                    context = context or batch.walk_context(request)
+                    added = batch.add(context, continuation, request.owner, log_probs[index])
+                    tokens[index] += added
+                    budget -= added
             batch.run()
         finally:
             self.tree.touch(list(batch.nodes))
-        rate = (time.perf_counter() - started) / (sum(tokens) + len(requests) or 1)
-        return [Scores(p, n, rate * (n + 1)) for p, n in zip(log_probs, tokens, strict=True)]
+        shares = [count + bool(scored) for count, scored in zip(tokens, log_probs, strict=True)]
+        rate = (time.perf_counter() - started) / (sum(shares) or 1)
+        return list(map(Scores, log_probs, tokens, [rate * share for share in shares], errors))
+
+    def _fault(self, request: ScoreRequest) -> str:
+        """Why a request cannot be scored, if it cannot."""
+        spec = self.runtime.spec
+        if not request.context:
+            return "a request needs at least one token of context"
+        longest = len(request.context) + max(map(len, request.continuations), default=0)
+        if longest > spec.max_tokens:
+            return f"{longest} tokens exceed the LLM's limit of {spec.max_tokens}"
+        for tokens in (request.context, *request.continuations):
+            if tokens and not 0 <= min(tokens) <= max(tokens) < spec.vocabulary_size:
+                return f"token ids must be from 0 to {spec.vocabulary_size - 1}"
+        return ""
 
 
 class _Batch:
@@ -88,14 +94,15 @@ class _Batch:
         runtime = self._scorer.runtime
         return len(self._new) < runtime.pass_tokens and len(self.nodes) + tokens <= runtime.slots
 
-    def walk(self, path: list[Node], tokens: Sequence[int], owner: int = 0) -> list[Node]:
-        longer = self._scorer.tree.extend(path, tokens, owner)
-        self.nodes.update(dict.fromkeys(longer[len(path) :]))
-        return longer
+    def walk_context(self, request: ScoreRequest) -> list[Node]:
+        public = self._walk([], request.context[: request.public_tokens], PUBLIC)
+        return self._walk(public, request.context[request.public_tokens :], request.owner)
 
-    def add(self, context: list[Node], continuation: Sequence[int], answers: list[float]) -> int:
+    def add(
+        self, context: list[Node], continuation: Sequence[int], owner: int, answers: list[float]
+    ) -> int:
         """Queue a continuation, and return how many tokens it adds to the pass."""
-        scored = self.walk(context, continuation)[len(context) :]
+        scored = self._walk(context, continuation, owner)[len(context) :]
         self._answers.append((scored, answers))
         unscored = [node for node in scored if node.log_prob is None]
         self._unscored.update(dict.fromkeys(unscored))
@@ -112,7 +119,6 @@ class _Batch:
     def run(self) -> None:
         if self._unscored:
             log_probs = self._scorer.runtime(plan(list(self._parents), list(self._unscored)))
-            self._scorer.passes += 1
             for node in self._new:
                 node.computed = True
             for node, log_prob in zip(self._unscored, log_probs.tolist(), strict=True):
@@ -120,3 +126,8 @@ class _Batch:
         for nodes, answers in self._answers:
             answers.append(sum(node.log_prob or 0.0 for node in nodes))
         self._scorer.tree.touch(list(self.nodes))
+
+    def _walk(self, path: list[Node], tokens: Sequence[int], owner: int) -> list[Node]:
+        longer = self._scorer.tree.extend(path, tokens, owner)
+        self.nodes.update(dict.fromkeys(longer[len(path) :]))
+        return longer

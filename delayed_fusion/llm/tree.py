@@ -58,18 +58,17 @@ class TokenTree:
     def __len__(self) -> int:
         return len(self._by_age)
 
-    def extend(self, path: list[Node], tokens: Iterable[int], owner: int = 0) -> list[Node]:
+    def extend(self, path: list[Node], tokens: Iterable[int], owner: int) -> list[Node]:
         """The path that follows `path` by `tokens`, adding the nodes that it lacks.
 
-        An empty `path` starts among the roots of `owner`.
-
-        Nothing is evicted that is newer than the last `touch`, as long as it all fits.
+        It follows only nodes that were added for the same `owner`. Nothing is evicted that is
+        newer than the last `touch`, as long as it all fits.
         """
         node = path[-1] if path else None
         path = path.copy()
         for token in tokens:
             siblings = node.children if node else self._roots
-            key = token if node else owner << 32 | token
+            key = owner << 32 | token
             child = siblings.get(key)
             if child is None:
                 child = siblings[key] = Node(node, key, token, len(path), self._free_slot())

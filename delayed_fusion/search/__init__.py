@@ -1,1 +1,1 @@
-"""CTC prefix beam search with delayed fusion. It asks for LLM scores, and calls no model."""
+"""The searches. Each kind of model has a folder, behind the protocols of `protocol.py`."""

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from delayed_fusion.acoustic.vocabulary import MARKS
+from delayed_fusion import script
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.fusion.text_scorer import TextScorer
 from delayed_fusion.llm.tokenizer import Tokenizer
 from delayed_fusion.options import Options
-from delayed_fusion.results import Word
-from delayed_fusion.search.text_scorer import Scoring, TextScorer
+from delayed_fusion.results import Stats, Word
 from delayed_fusion.text.respelling import Unit
 
-BEAM, MARGIN_NATS = 3, 4.0
+BEAM_WIDTH, MARGIN_NATS = 3, 4.0
 # A form is final when this many more words have been read.
 LAG_WORDS = 3
 # Each mark is one more token to pay for, so the LLM alone would write too few.
 MARK_NATS = {"": 0.0, ",": 0.5, ".": 0.25, "?": 0.5}
 # A pause this long speaks for a mark.
 PAUSE_SECONDS, PAUSE_NATS = 0.6, 2.0
-# The first line of a web page is often a heading, with a capital on every word.
-PROMPT = "This is what was said."
 _STOPS = (".", "?")
 
 
@@ -31,15 +31,29 @@ class _Draft(NamedTuple):
 
 
 class Punctuator:
-    """`held` are the units whose form, or the mark after which, is still open."""
+    """Writes one stream's words. `held` are those whose form, or the mark after which, is open."""
 
-    def __init__(self, options: Options, tokenizer: Tokenizer) -> None:
-        self.scorer = TextScorer(tokenizer, options.context or PROMPT, options.share_cache)
+    @classmethod
+    def if_needed(
+        cls, vocabulary: Vocabulary, options: Options, tokenizer: Tokenizer, public: bool = False
+    ) -> Self | None:
+        """None unless it is asked for, and the model writes neither capitals nor marks."""
+        if not (options.punctuate and vocabulary.is_bare):
+            return None
+        prompt = script.punctuation_prompt(options.context)
+        return cls(TextScorer(tokenizer, prompt, options.share_cache, public))
+
+    def __init__(self, scorer: TextScorer) -> None:
+        self._scorer = scorer
         self.held: list[Unit] = []
         self._drafts = [_Draft(())]
         self._starts_sentence = True
 
-    def push(self, units: Iterable[Unit]) -> Scoring[list[Word]]:
+    @property
+    def stats(self) -> Stats:
+        return self._scorer.stats
+
+    def push(self, units: Iterable[Unit]) -> Task[list[Word]]:
         final: list[Word] = []
         for unit in units:
             yield from self._choose([new for old in self._drafts for new in self._grow(old, unit)])
@@ -48,7 +62,7 @@ class Punctuator:
                 final += self._release(1)
         return final
 
-    def flush(self) -> Scoring[list[Word]]:
+    def flush(self) -> Task[list[Word]]:
         """The speaker has stopped, perhaps for good, so the sentence ends."""
         if not self.held:
             return []
@@ -69,10 +83,10 @@ class Punctuator:
                 if capital != text:
                     yield _Draft((*forms, capital), bonus)
 
-    def _choose(self, drafts: list[_Draft]) -> Scoring[None]:
-        llm = yield from self.scorer([" ".join(draft.forms) for draft in drafts])
+    def _choose(self, drafts: list[_Draft]) -> Task[None]:
+        llm = yield from self._scorer([script.join(draft.forms) for draft in drafts])
         scores = {draft: score + draft.bonus for draft, score in zip(drafts, llm, strict=True)}
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:BEAM]
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:BEAM_WIDTH]
         self._drafts = [d for d in ranked if scores[d] >= scores[ranked[0]] - MARGIN_NATS]
 
     def _release(self, count: int) -> list[Word]:
@@ -82,8 +96,8 @@ class Punctuator:
             for draft in self._drafts
             if draft.forms[:count] == forms
         ]
-        written = " ".join(forms).split()
-        self.scorer.commit(written)
+        written = script.split(script.join(forms))
+        self._scorer.commit(written)
         self._starts_sentence = written[-1].endswith(_STOPS)
         words = [word for unit in self.held[:count] for word in unit.words]
         del self.held[:count]
@@ -92,7 +106,7 @@ class Punctuator:
 
 def _marked(draft: _Draft, marks: Iterable[str], extra: float = 0.0) -> Iterator[_Draft]:
     """`draft` with each mark after its last word, unless it has no word or a mark already."""
-    if not draft.forms or draft.forms[-1].endswith(tuple(MARKS)):
+    if not draft.forms or draft.forms[-1].endswith(tuple(script.PUNCTUATION)):
         yield draft
         return
     for mark in marks:

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from delayed_fusion.acoustic.vocabulary import MARKS, Vocabulary
-from delayed_fusion.results import Word, merge_words
+from delayed_fusion import script
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.results import Word, merge_words, text_of
+from delayed_fusion.script import PUNCTUATION
 
 Key = tuple[str, ...]
 
@@ -18,11 +20,11 @@ class Unit(NamedTuple):
 
     @property
     def text(self) -> str:
-        return " ".join(word.word for word in self.words)
+        return text_of(self.words)
 
 
 class Respeller:
-    """`held` are the words that may yet turn out to begin a phrase."""
+    """Respells one stream's words. `held` are those that may yet turn out to begin a phrase."""
 
     def __init__(self, vocabulary: Vocabulary, terms: tuple[str, ...]) -> None:
         self._terms, self._beginnings = _index(vocabulary, terms)
@@ -30,7 +32,7 @@ class Respeller:
 
     def push(self, words: Iterable[Word], flush: bool) -> list[Unit]:
         self.held += words
-        heard = tuple(word.word.strip(MARKS).lower() for word in self.held)
+        heard = tuple(word.word.strip(PUNCTUATION).lower() for word in self.held)
         units, start = [], 0
         while start < len(heard):
             end = start + 1
@@ -50,7 +52,7 @@ class Respeller:
             return Unit(tuple(words))
         # A model that punctuates may have put a mark after the term.
         last = words[-1].word
-        mark = last[len(last.rstrip(MARKS)) :]
+        mark = last[len(last.rstrip(PUNCTUATION)) :]
         *forms, (form, count) = self._terms[key]
         written = merge_words(
             words, [*forms, (form if form.endswith(mark) else form + mark, count)]
@@ -65,7 +67,7 @@ def _index(
     """Each term's written words, with how many spoken ones each is; and every unfinished term."""
     index: dict[Key, list[tuple[str, int]]] = {}
     for term in terms:
-        parts = [(form, vocabulary.spoken(form).lower().split()) for form in term.split()]
+        parts = [(f, script.split(vocabulary.spoken(f).lower())) for f in script.split(term)]
         key = tuple(word for _, spoken in parts for word in spoken)
         index.setdefault(key, [(form, len(spoken)) for form, spoken in parts if spoken])
     return index, {key[:count] for key in index for count in range(1, len(key))}

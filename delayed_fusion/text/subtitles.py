@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from delayed_fusion.acoustic.vocabulary import SENTENCE_ENDS
-from delayed_fusion.results import Word
+from delayed_fusion.results import Word, text_of
+from delayed_fusion.script import SENTENCE_ENDS
 
 LINE_LETTERS = 42
 MAX_SECONDS, MIN_SECONDS = 7.0, 1.0
@@ -50,7 +50,7 @@ def cues(words: Iterable[Word]) -> Iterator[Cue]:
 def _ends_cue(held: list[Word], following: Word) -> bool:
     if following.start - held[-1].end >= PAUSE_SECONDS:
         return True
-    return held[-1].word.endswith(SENTENCE_ENDS) and len(_join(held)) > _SHORT_LETTERS
+    return held[-1].word.endswith(SENTENCE_ENDS) and len(text_of(held)) > _SHORT_LETTERS
 
 
 def _fits(words: list[Word]) -> bool:
@@ -62,30 +62,28 @@ def _merit(words: list[Word], at: int) -> float:
     """How good a break before `words[at]` is: after a mark or a pause, and not too early."""
     before = words[at - 1]
     marked = not before.word[-1].isalnum()
-    early = len(_join(words[:at])) <= _SHORT_LETTERS
+    early = len(text_of(words[:at])) <= _SHORT_LETTERS
     return 0.6 * marked + min(0.6, words[at].start - before.end) - early
 
 
 def _lines(words: list[Word]) -> list[str]:
-    if len(text := _join(words)) <= LINE_LETTERS or len(words) == 1:
+    if len(text := text_of(words)) <= LINE_LETTERS or len(words) == 1:
         return [text]
 
     def cost(lines: list[str]) -> tuple[bool, int]:
         longest = max(map(len, lines))
         return longest > LINE_LETTERS, longest - 8 * (not lines[0][-1].isalnum())
 
-    return min(([_join(words[:at]), _join(words[at:])] for at in range(1, len(words))), key=cost)
+    return min(
+        ([text_of(words[:at]), text_of(words[at:])] for at in range(1, len(words))), key=cost
+    )
 
 
 def _cue(words: list[Word], next_start: float) -> Cue:
     """It stays for as long as it takes to read, if the next one leaves room."""
-    start, reading = words[0].start, max(MIN_SECONDS, len(_join(words)) / LETTERS_A_SECOND)
+    start, reading = words[0].start, max(MIN_SECONDS, len(text_of(words)) / LETTERS_A_SECOND)
     end = min(max(words[-1].end + 0.3, start + reading), start + MAX_SECONDS, next_start)
     return Cue(start, max(end, start + 0.001), _lines(words))
-
-
-def _join(words: list[Word]) -> str:
-    return " ".join(word.word for word in words)
 
 
 def _clock(seconds: float, comma: str) -> str:

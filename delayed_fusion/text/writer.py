@@ -2,48 +2,45 @@
 
 from collections.abc import Iterable
 
+from delayed_fusion import script
 from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.llm.tokenizer import Tokenizer
-from delayed_fusion.options import Options
-from delayed_fusion.results import Stats, Word
-from delayed_fusion.search.text_scorer import Scoring
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.results import Stats, Word, text_of
 from delayed_fusion.text.punctuation import Punctuator
-from delayed_fusion.text.respelling import Respeller
-
-# After this much silence, no word waits for the next one.
-FLUSH_SECONDS = 1.5
+from delayed_fusion.text.respelling import Respeller, Unit
 
 
 class Writer:
+    """Respells hotwords, and then punctuates."""
+
     def __init__(
-        self, vocabulary: Vocabulary, options: Options, tokenizer: Tokenizer | None
+        self, vocabulary: Vocabulary, hotwords: tuple[str, ...], punctuator: Punctuator | None
     ) -> None:
-        self._respeller = Respeller(vocabulary, options.hotwords)
-        self._punctuator = None
-        if options.llm_punctuates and tokenizer and vocabulary.is_bare:
-            self._punctuator = Punctuator(options, tokenizer)
-        self._spoken_until = 0.0
+        self._respeller = Respeller(vocabulary, hotwords)
+        self._punctuator = punctuator
 
     @property
     def held(self) -> str:
+        """The words whose written form depends on what comes next."""
         units = self._punctuator.held if self._punctuator else []
-        return " ".join([*(unit.text for unit in units), *(w.word for w in self._respeller.held)])
+        return script.join([*(unit.text for unit in units), text_of(self._respeller.held)])
 
     @property
     def stats(self) -> Stats:
-        return self._punctuator.scorer.stats if self._punctuator else Stats()
+        return self._punctuator.stats if self._punctuator else Stats()
 
-    def push(
-        self, words: Iterable[Word], silent_until: float = 0.0, last: bool = False
-    ) -> Scoring[tuple[Word, ...]]:
-        """The words that are ready. Nothing was said between `words` and `silent_until`."""
-        words = list(words)
-        self._spoken_until = words[-1].end if words else self._spoken_until
-        flush = last or silent_until - self._spoken_until >= FLUSH_SECONDS
-        units = self._respeller.push(words, flush)
-        if not self._punctuator:
-            return tuple(word for unit in units for word in unit.words)
-        ready = yield from self._punctuator.push(units)
-        if flush:
-            ready += yield from self._punctuator.flush()
-        return tuple(ready)
+    def push(self, words: Iterable[Word]) -> Task[list[Word]]:
+        """The words that are ready."""
+        return self._punctuate(self._respeller.push(words, flush=False))
+
+    def flush(self) -> Task[list[Word]]:
+        """All that is held, because the speaker has stopped."""
+        words = yield from self._punctuate(self._respeller.push((), flush=True))
+        if self._punctuator:
+            words += yield from self._punctuator.flush()
+        return words
+
+    def _punctuate(self, units: list[Unit]) -> Task[list[Word]]:
+        if self._punctuator:
+            return (yield from self._punctuator.push(units))
+        return [word for unit in units for word in unit.words]

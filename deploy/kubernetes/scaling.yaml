@@ -1,4 +1,4 @@
-# The metric comes from prometheus-adapter, with the rule in ../prometheus-adapter.yaml.
+# The metrics come from prometheus-adapter, with the rules in ../prometheus-adapter.yaml.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -12,6 +12,11 @@ spec:
       pods:
         metric: { name: delayed_fusion_queue_milliseconds }
         target: { type: AverageValue, averageValue: "100" }
+    # A replica refuses live streams at 0.75, before they queue.
+    - type: Pods
+      pods:
+        metric: { name: delayed_fusion_live_load_ratio }
+        target: { type: AverageValue, averageValue: 500m }
   behavior:
     scaleDown: { stabilizationWindowSeconds: 600 }
 ---

@@ -14,18 +14,19 @@ from delayed_fusion.acoustic.features import WhisperMel
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.hub import load_weights, loading
-from delayed_fusion.joint.attention import LABELS_FILE, OnnxDecoder
-from delayed_fusion.joint.labels import spellable
-from delayed_fusion.joint.segmenter import SEGMENT_SECONDS
-from delayed_fusion.joint.spec import AttentionSpec
 from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion.repository import ATTENTION_DECODER, ATTENTION_ENCODER, GRAPH
+from delayed_fusion.repository.layout import GRAPH, SEARCH, encoder_folder
+from delayed_fusion.search.joint.attention import LABELS_FILE, OnnxDecoder
+from delayed_fusion.search.joint.labels import spellable
+from delayed_fusion.search.joint.spec import ATTENTION_ENCODER, DECODER_GRAPH, AttentionSpec
+from delayed_fusion.windowing.segments import SEGMENT_SECONDS
 from delayed_fusion_export.check import check_clips, check_distance
 from delayed_fusion_export.families.family import triangles
 from delayed_fusion_export.quantize import HalfLinear, TokenInt8Linear, quantize
-from delayed_fusion_export.trace import save, skip_empty_batches, trace
+from delayed_fusion_export.trace import save, trace
 from delayed_fusion_export.whisper import WhisperEncoder, WhisperStep
 
+ENCODER_FILE, DECODER_FILE = encoder_folder(ATTENTION_ENCODER) / GRAPH, SEARCH / DECODER_GRAPH
 _CHECKED_LABELS = 16
 
 
@@ -64,11 +65,11 @@ def export_attention(
     if precision != "fp32":  # The decoder runs on the CPU, wherever the encoder does.
         quantize(encoder, HalfLinear if precision == "fp16" else TokenInt8Linear)
         quantize(step, TokenInt8Linear)
-    for place in (ATTENTION_ENCODER, ATTENTION_DECODER):
-        (folder / place).mkdir(parents=True)
-    save(_trace_encoder(encoder, spec, source), folder / ATTENTION_ENCODER / GRAPH)
-    save(_trace_step(step, spec, source), folder / ATTENTION_DECODER / GRAPH)
-    (folder / ATTENTION_DECODER / LABELS_FILE).write_text(json.dumps(list(tokens.values())))
+    for place in (ENCODER_FILE, DECODER_FILE):
+        (folder / place).parent.mkdir(parents=True)
+    save(_trace_encoder(encoder, spec, source), folder / ENCODER_FILE)
+    save(_trace_step(step, spec, source), folder / DECODER_FILE)
+    (folder / DECODER_FILE).with_name(LABELS_FILE).write_text(json.dumps(list(tokens.values())))
 
     distance = _distance(folder, spec, vocabulary, expected)
     check_distance(
@@ -103,7 +104,6 @@ def _trace_encoder(encoder: WhisperEncoder, spec: AttentionSpec, source: str) ->
         "LENGTH": (torch.full((2, 1), 3, dtype=torch.int32), (0,)),
     }
     traced = trace(encoder, inputs, ["MEMORY", "FRAMES"], f"the encoder of {source}")
-    skip_empty_batches(traced, [1, spec.width])
     (features, lengths), (memory, frames) = traced.graph.inputs, traced.graph.outputs
     features.shape = ir.Shape(["batch", "segments", "rows", spec.features.width])
     memory.shape = ir.Shape(["batch", "memories", "frames", spec.width])
@@ -138,9 +138,9 @@ def _distance(
     folder: Path, spec: AttentionSpec, vocabulary: Vocabulary, expected: list[Floats]
 ) -> float:
     """The mean total variation over the proposals, along the original's best labels."""
-    clip, encoder = check_clips()[0], Encoder(folder / ATTENTION_ENCODER / GRAPH)
-    (memory,) = encoder(*spec.encoder_input(clip, [(0, len(clip))]))
-    scorer = OnnxDecoder(folder / ATTENTION_DECODER / GRAPH, spec, vocabulary).open(memory)
+    clip, encoder = check_clips()[0], Encoder(folder / ENCODER_FILE)
+    (memory,) = encoder(*spec.encoder_input(clip))
+    scorer = OnnxDecoder(folder / DECODER_FILE, spec, vocabulary).open(memory)
     (labels, log_probs), total = scorer.start(), 0.0
     for posteriors in expected:
         total += np.abs(np.exp(log_probs) - posteriors[labels]).sum() / 2

@@ -9,126 +9,67 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from delayed_fusion.acoustic.spec import AcousticSpec
-from delayed_fusion.errors import ModelError, RequestError
-from delayed_fusion.joint.spec import AttentionSpec
+from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.repository import (
-    ATTENTION_DECODER,
-    ATTENTION_ENCODER,
-    ENCODER,
-    ENGINE,
-    GRAPH,
-    LLM,
-    MANIFEST,
-    NLM,
-    Manifest,
-)
-from delayed_fusion.search.hotwords import automaton
-from delayed_fusion.search.nlm import Lstm
+from delayed_fusion.repository.layout import ENGINE, GRAPH, LLM, SEARCH, encoder_folder
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.search.ctc.hotwords import automaton
+from delayed_fusion.search.ctc.nlm import Lstm
+from delayed_fusion.search.ctc.spec import ENCODER, NLM_FILE, CtcSpec
+from delayed_fusion.search.joint.spec import AttentionSpec, JointSpec
 from delayed_fusion_export import tensorrt_engine
-from delayed_fusion_export.configs import triton_files
+from delayed_fusion_export.configs import repository_texts, write_texts
 from delayed_fusion_export.defaults import tuned_defaults
 from delayed_fusion_export.recipe import Recipe
-from delayed_fusion_export.store import cache_root, cached, identity, write_whole
+from delayed_fusion_export.store import cache_root, cached, check_empty, identity, write_whole
 
 # Raise this when the graphs change, so that cached ones are exported again.
-GRAPH_REVISION = 1
+GRAPH_REVISION = 2
 _SPEC = "spec.json"
 Spec = TypeVar("Spec")
+Parts = dict[Path, Path]
+"""Folders in the cache, each by its place in the repository."""
 
 
 def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     """Write to `destination`, or with None to the cache."""
-    if (
-        destination
-        and destination.exists()
-        and (destination.is_file() or any(destination.iterdir()))
-    ):
-        raise ModelError(f"{destination} exists and is not empty")
-    device = recipe.device
-    precision = recipe.precision or ("int8" if device == "cpu" else "fp16")
-    if device == "cuda" and precision == "int8":
-        raise RequestError("the int8 graphs run only on the CPU")
-    tensorrt = recipe.backend == "tensorrt"
-    if device == "cpu" and (tensorrt or recipe.encoder_gpu or recipe.llm_devices != [0]):
-        raise RequestError("TensorRT and a choice of GPUs need --device cuda")
-    if "language" in recipe.model_fields_set and not recipe.attention:
-        raise RequestError("--language needs --attention")
-    if recipe.attention and recipe.nlm:
-        raise RequestError(
-            "--nlm does not work in joint decoding, so it cannot go with --attention"
-        )
-    # On the CPU, half precision only serves to check an encoder's graph.
-    llm_precision = "fp32" if precision == "fp16" else precision
-    llm = None if recipe.llm == "none" else recipe.llm
-
-    def write_llm(folder: Path) -> LlmSpec:
-        from delayed_fusion_export.llm import export_llm
-
-        return export_llm(str(llm), device, llm_precision, folder)
-
-    def write_encoder(folder: Path) -> AcousticSpec:
-        from delayed_fusion_export.encoder import export_encoder
-
-        return export_encoder(recipe.ctc_model, precision, folder / GRAPH, skips_empty=not tensorrt)
-
-    def write_attention(folder: Path) -> AttentionSpec:
-        from delayed_fusion_export.attention import export_attention
-
-        source = str(recipe.attention)
-        return export_attention(source, recipe.language, acoustic.vocabulary, precision, folder)
-
-    parts: dict[Path, Path] = {}
-    parts[ENCODER], acoustic = _part(
-        "encoder",
-        recipe.ctc_model,
-        [precision, *["tensorrt"] * tensorrt],
-        write_encoder,
-        AcousticSpec,
-    )
-    nlm = Lstm.load(Path(recipe.nlm), acoustic.vocabulary) if recipe.nlm else None
-    llm_spec = attention_spec = None
+    if destination:
+        check_empty(destination)
+    _check(recipe)
+    model, parts = _ctc_model(recipe)
+    nlm = Lstm.load(Path(recipe.nlm), model.vocabulary) if recipe.nlm else None
     if recipe.attention:
-        settings = [precision, recipe.language, *acoustic.labels]
-        both, attention_spec = _part(
-            "attention", recipe.attention, settings, write_attention, AttentionSpec
-        )
-        parts |= {place: both / place for place in (ATTENTION_ENCODER, ATTENTION_DECODER)}
-    megabytes = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[device]
-    if llm:
-        parts[LLM], llm_spec = _part("llm", llm, [device, llm_precision], write_llm, LlmSpec)
-        llm_spec.slots(megabytes, 4 if device == "cpu" else 2)
+        model, parts = _with_attention(recipe, model, parts)
+    megabytes, llm_spec = recipe.cache_megabytes or DEFAULT_CACHE_MEGABYTES[recipe.device], None
+    if "llm" in recipe.sources:
+        parts[LLM], llm_spec = _llm(recipe)
+        llm_spec.slots(megabytes, 4 if recipe.device == "cpu" else 2)
     manifest = Manifest(
-        asr=recipe.ctc_model,
-        llm=llm,
-        nlm=recipe.nlm,
-        attention=recipe.attention,
-        device=device,
-        precision=precision,
+        sources=recipe.sources,
+        device=recipe.device,
+        precision=recipe.graph_precision,
         cache_megabytes=megabytes,
         deployment=recipe.deployment,
-        defaults=tuned_defaults(acoustic, bool(llm), bool(nlm), bool(attention_spec)),
+        defaults=defaults,
+        tuned=tuned_defaults(model, has_llm=bool(llm_spec)),
         llm_spec=llm_spec,
-        acoustic=acoustic,
-        attention_spec=attention_spec,
+        model=model,
     )
-    manifest.defaults = manifest.resolve(defaults)
-    automaton(acoustic.vocabulary, defaults.hotwords, 1.0)  # Or every request would be refused.
-    texts = {**triton_files(manifest), MANIFEST: manifest.model_dump_json(indent=1)}
+    # Defaults that cannot be honoured would have every request refused.
+    automaton(model.vocabulary, manifest.resolve(Options()).hotwords, 1.0)
+    texts = repository_texts(manifest)
 
     def fill(folder: Path) -> None:
-        for path, text in texts.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_text(text, encoding="utf-8")
+        write_texts(folder, texts)
         if nlm:
-            nlm.save(folder / NLM, acoustic.vocabulary)
+            nlm.save(folder / SEARCH / NLM_FILE, model.vocabulary)
         for place, part in parts.items():
             if destination:
                 shutil.copytree(part, folder / place, ignore=lambda *_: [_SPEC])
             else:  # Within the cache, repositories share their graphs.
                 (folder / place).symlink_to(os.path.relpath(part, (folder / place).parent))
-        if destination and tensorrt and tensorrt_engine.can_build():
+        if destination and recipe.backend == "tensorrt" and tensorrt_engine.can_build():
             shutil.copy(tensorrt_engine.cached_engine(folder), folder / ENGINE)
 
     if destination is None:
@@ -138,9 +79,63 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
     return destination
 
 
+def _check(recipe: Recipe) -> None:
+    """Refuse what cannot work, before any download."""
+    if recipe.device == "cuda" and recipe.graph_precision == "int8":
+        raise RequestError("the int8 graphs run only on the CPU")
+    on_gpus = recipe.backend == "tensorrt" or recipe.encoder_gpu or recipe.llm_devices != [0]
+    if recipe.device == "cpu" and on_gpus:
+        raise RequestError("TensorRT and a choice of GPUs need --device cuda")
+    if "language" in recipe.model_fields_set and not recipe.attention:
+        raise RequestError("--language needs --attention")
+    if recipe.attention and recipe.nlm:
+        raise RequestError(
+            "--nlm does not work in joint decoding, so it cannot go with --attention"
+        )
+
+
+def _ctc_model(recipe: Recipe) -> tuple[CtcSpec, Parts]:
+    source, precision = recipe.sources.get("asr", ""), recipe.graph_precision
+
+    def write(folder: Path) -> AcousticSpec:
+        from delayed_fusion_export.encoder import export_encoder
+
+        return export_encoder(source, precision, folder / GRAPH)
+
+    folder, acoustic = _part("encoder", source, [precision], write, AcousticSpec)
+    return CtcSpec(acoustic=acoustic, has_nlm=bool(recipe.nlm)), {encoder_folder(ENCODER): folder}
+
+
+def _with_attention(recipe: Recipe, ctc: CtcSpec, parts: Parts) -> tuple[JointSpec, Parts]:
+    source, precision = recipe.sources["attention"], recipe.graph_precision
+
+    def write(folder: Path) -> AttentionSpec:
+        from delayed_fusion_export.attention import export_attention
+
+        return export_attention(source, recipe.language, ctc.vocabulary, precision, folder)
+
+    settings = [precision, recipe.language, *ctc.acoustic.labels]
+    folder, attention = _part("attention", source, settings, write, AttentionSpec)
+    graphs = {graph.relative_to(folder): graph for graph in sorted(folder.glob("*/1/*"))}
+    return JointSpec(acoustic=ctc.acoustic, attention=attention), parts | graphs
+
+
+def _llm(recipe: Recipe) -> tuple[Path, LlmSpec]:
+    # On the CPU, half precision only serves to check an encoder's graph.
+    source, precision = recipe.sources["llm"], recipe.graph_precision.replace("fp16", "fp32")
+
+    def write(folder: Path) -> LlmSpec:
+        from delayed_fusion_export.llm import export_llm
+
+        return export_llm(source, recipe.device, precision, folder)
+
+    return _part("llm", source, [recipe.device, precision], write, LlmSpec)
+
+
 def _part(
     kind: str, source: str, settings: list[str], write: Callable[[Path], Spec], spec: type[Spec]
 ) -> tuple[Path, Spec]:
+    """One model's folder in the cache, which `write` fills if it is missing, and its spec."""
     adapter = TypeAdapter(spec)
 
     def fill(folder: Path) -> None:

@@ -1,70 +1,84 @@
 """Fills in the checked-in Triton models for one export."""
 
-import re
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
-from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion.repository import PYTHON_ENCODER_CONFIG, Manifest
-from delayed_fusion_export.tensorrt_engine import profiles
+from delayed_fusion.repository.deployment import MAX_FAILED_STREAMS, WATCH_SECONDS
+from delayed_fusion.repository.layout import ENGINE, MANIFEST, PYTHON_ENCODER_CONFIG
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.search.protocol import EncoderShape
+from delayed_fusion_export.tensorrt_engine import PROFILES
+
+_WATCH_STEP = """\
+  step {{
+    model_name: "watch"
+    model_version: -1
+    input_map {{ key: "TICKET" value: "ticket_{}" }}
+    output_map {{ key: "TICKET" value: "ticket_{}" }}
+  }}"""
+_PYTHON_ENCODER_BATCH = 16
 
 
-def triton_files(manifest: Manifest) -> dict[str, str]:
-    """Each file's text, by its path in the repository."""
-    spec, attention, deployment = manifest.acoustic, manifest.attention_spec, manifest.deployment
-    tensorrt = deployment.backend == "tensorrt"
-
-    def place(*gpus: int) -> str:
-        if manifest.device == "cpu":
-            return "kind: KIND_CPU"
-        return f"kind: KIND_GPU gpus: [{gpus[0]}]" if len(gpus) == 1 else "kind: KIND_MODEL"
-
-    numbers = range(len(profiles(spec)) if tensorrt else 0)
+def repository_texts(manifest: Manifest) -> dict[str, str]:
+    """The text of each file that is not a model's own, by its path in the repository."""
+    deployment = manifest.deployment
+    steps = len(WATCH_SECONDS) + 1
     values = {
-        "feature_width": spec.features.width,
-        "labels": len(spec.labels),
-        "encoder_backend": deployment.backend,
-        "ragged": "false",
-        "encoder_batch": spec.max_batch,
-        "encoder_placement": place(deployment.encoder_gpu)
-        + "".join(f' profile: "{n}"' for n in numbers),
-        "warm_up_rows": spec.rows(8 * SAMPLE_RATE),
-        "llm_placement": place(*deployment.llm_devices),
+        "llm_placement": _placement(manifest, deployment.llm_devices),
         "search_instances": deployment.search_instances,
-        # The frontend enforces our limits, and names them. Triton's lie beyond, with room for
-        # the streams that were refused or evicted and never sent their END.
-        "slots": 4 * deployment.max_streams + 64,
-        "idle_microseconds": round(2e6 * deployment.max_idle_seconds),
+        # The frontend enforces our limits, and ends in Triton the streams that it has dropped.
+        # Triton's own limits lie beyond.
+        "slots": deployment.max_streams + 2 * MAX_FAILED_STREAMS,
+        "idle_microseconds": round(1e6 * (3 * deployment.max_idle_seconds + 3600)),
+        "watch_steps": "\n".join(_WATCH_STEP.format(step, step + 1) for step in range(steps)),
+        "last_ticket": steps,
     }
-    if attention:
-        values |= {
-            "attention_backend": "onnxruntime",
-            "attention_batch": 1,
-            "attention_placement": place(deployment.encoder_gpu),
-            "attention_bands": attention.features.width,
-            "attention_width": attention.width,
-        }
-
-    def fill(path: str, **changes: object) -> str:
-        text = (files("delayed_fusion_model_repository") / path).read_text()
-        text = re.sub(r" *# joint$" if attention else r"^.*# joint\n", "", text, flags=re.MULTILINE)
-        return Template(text).substitute(values, **changes)
-
-    encoders = ["encoder", *["attention_encoder"] * bool(attention)]
-    models = ["frontend", *encoders, "beam_search", *["llm"] * bool(manifest.llm_spec)]
+    models = ["frontend", "beam_search", "watch", "status", *["llm"] * bool(manifest.llm_spec)]
     paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]
-    texts = {path: fill(path) for path in [*paths, "transcribe/config.pbtxt"]}
-    # A little-endian INT32 of 100. A length of 0 would let the graph skip its work.
-    texts["encoder/warmup/length"] = "\x64\0\0\0"
+    texts = {path: _fill(path, values) for path in [*paths, "transcribe/config.pbtxt"]}
     texts["transcribe/1/.keep"] = ""  # Triton wants this folder, and copying drops an empty one.
-    for model in encoders:
-        texts[f"{model}/configs/{PYTHON_ENCODER_CONFIG}.pbtxt"] = fill(
-            f"{model}/config.pbtxt",
-            encoder_backend="python",
-            attention_backend="python",
-            ragged="true",
-            encoder_batch=16,
-            attention_batch=16,
-            encoder_placement=place(deployment.encoder_gpu),
-        )
-    return texts
+    for name, shape in manifest.model.encoders.items():
+        texts |= _encoder_texts(manifest, name, shape)
+    return {**texts, MANIFEST: manifest.model_dump_json(indent=1)}
+
+
+def write_texts(folder: Path, texts: dict[str, str]) -> None:
+    for path, text in texts.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+
+
+def _encoder_texts(manifest: Manifest, name: str, shape: EncoderShape) -> dict[str, str]:
+    """One config for Triton's own backend, and one that runs the same graph in Python."""
+    placement = _placement(manifest, [manifest.deployment.encoder_gpu])
+    native = {
+        "name": name,
+        "backend": "onnxruntime",
+        "batch": shape.max_batch,
+        "ragged": "false",
+        "placement": placement,
+        "feature_dims": list(shape.features),
+        "output_name": shape.output_name,
+        "output_dims": list(shape.output),
+    }
+    python = native | {"backend": "python", "batch": _PYTHON_ENCODER_BATCH, "ragged": "true"}
+    if manifest.deployment.backend == "tensorrt" and name == ENGINE.parts[0]:
+        numbers = "".join(f' profile: "{number}"' for number in range(PROFILES))
+        native |= {"backend": "tensorrt", "placement": placement + numbers}
+    return {
+        f"{name}/config.pbtxt": _fill("encoder/config.pbtxt", native),
+        f"{name}/configs/{PYTHON_ENCODER_CONFIG}.pbtxt": _fill("encoder/config.pbtxt", python),
+        f"{name}/1/model.py": _fill("encoder/1/model.py", {}),
+    }
+
+
+def _placement(manifest: Manifest, gpus: list[int]) -> str:
+    if manifest.device == "cpu":
+        return "kind: KIND_CPU"
+    return f"kind: KIND_GPU gpus: [{gpus[0]}]" if len(gpus) == 1 else "kind: KIND_MODEL"
+
+
+def _fill(path: str, values: dict[str, object]) -> str:
+    template = files("delayed_fusion_model_repository") / path
+    return Template(template.read_text()).substitute(values)

@@ -1,7 +1,7 @@
 """The decoding options that an export starts from."""
 
-from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.options import Options
+from delayed_fusion.search.ctc.spec import CtcSpec
 
 # By the kind of features and the number of labels, so that a copy in a folder is known too.
 _TUNED = {
@@ -14,17 +14,25 @@ _TUNED_NLM = {
     ("log_mel", 1025): Options(nlm_weight=0.15, nlm_bonus=0.4),
     ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
-_JOINT = Options(
-    ctc_weight=0.2, beam=8, margin=5.0, lm_weight=0.3, word_bonus=0.3, letter_bonus=0.2, interval=8
-)
+_TUNED_BY_KIND = {
+    "joint": Options(
+        ctc_weight=0.2,
+        beam=8,
+        margin=5.0,
+        lm_weight=0.3,
+        word_bonus=0.3,
+        letter_bonus=0.2,
+        interval=8,
+    )
+}
 
 
-def tuned_defaults(spec: AcousticSpec, has_llm: bool, has_nlm: bool, joint: bool) -> Options:
-    """Any other model gets cautious weights, such as those that `Options` declares."""
-    family = spec.features.kind, len(spec.labels)
-    options = _JOINT if joint else _TUNED.get(family, Options())
+def tuned_defaults(model: CtcSpec, has_llm: bool) -> Options:
+    """The options for a model that we have tuned, and for any other those of `Options`."""
+    family = model.acoustic.features.kind, len(model.acoustic.labels)
+    options = _TUNED_BY_KIND.get(model.kind) or _TUNED.get(family, Options())
     if not has_llm:
         options = Options(fusion="none").over(options)
-    if has_nlm:
+    if model.has_nlm:
         options = _TUNED_NLM.get(family, Options(nlm_weight=0.1, nlm_bonus=0.1)).over(options)
     return options

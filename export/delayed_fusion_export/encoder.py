@@ -16,13 +16,11 @@ from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion_export.check import check_clips, check_encoder
 from delayed_fusion_export.families import FAMILIES
 from delayed_fusion_export.quantize import HalfLinear, layers_that_may_overflow, quantize
-from delayed_fusion_export.trace import save, skip_empty_batches, trace
+from delayed_fusion_export.trace import save, trace
 
 
 @torch.no_grad()
-def export_encoder(
-    source: str, precision: str, graph: Path, skips_empty: bool = True
-) -> AcousticSpec:
+def export_encoder(source: str, precision: str, graph: Path) -> AcousticSpec:
     with loading("CTC model", source):
         kind = AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
         if kind not in FAMILIES:
@@ -39,7 +37,6 @@ def export_encoder(
         frame_samples=family.frame_samples,
         features=family.features,
         pad_rows=1 if precision == "int8" else family.pad_rows,
-        skips_empty=skips_empty,
     )
 
     clips = check_clips()
@@ -57,8 +54,6 @@ def export_encoder(
         "LENGTH": (torch.full((2, 1), len(rows), dtype=torch.int32), (0,)),
     }
     traced = trace(family, inputs, ["LOG_PROBS", "FRAMES"], source)
-    if skips_empty:
-        skip_empty_batches(traced, [len(labels)])
     _name_axes(traced.graph, spec)
     save(traced, graph)
 

@@ -20,7 +20,7 @@ from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.llm.tokenizer import open_tokenizer
-from delayed_fusion.repository import GRAPH, WEIGHTS
+from delayed_fusion.repository.layout import GRAPH, LLM_WEIGHTS
 from delayed_fusion_export.quantize import TokenInt8Linear, layers_with_outliers, quantize
 from delayed_fusion_export.trace import save, trace
 
@@ -41,7 +41,7 @@ def export_llm(source: str, device: str, precision: str, folder: Path) -> LlmSpe
         with loading("LLM", source):
             model = load_weights(AutoModelForCausalLM, source, torch.bfloat16)
         save_tokenizer(source, folder)
-        model.save_pretrained(folder / WEIGHTS)
+        model.save_pretrained(folder / LLM_WEIGHTS)
         return as_tree(model)[1]
 
     model = load_model(source)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.errors import DatasetError
 from delayed_fusion.hub import load_labels, loading
-from delayed_fusion.search.nlm import Lstm
+from delayed_fusion.search.ctc.nlm import Lstm
 
 _EMBEDDING, _SIZE, _SPAN, _BATCH = 128, 256, 64, 32
 _log = logging.getLogger("delayed_fusion")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from delayed_fusion.deployment import Deployment
+from delayed_fusion.repository.deployment import Deployment
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["int8", "fp16", "fp32"]
@@ -33,11 +33,18 @@ class Recipe(Deployment):
     )
 
     @property
-    def ctc_model(self) -> str:
-        """Joint decoding needs a character model, so it has a default of its own."""
-        return (
+    def sources(self) -> dict[str, str]:
+        """Each model that is exported, by its flag. With --attention, --asr has another default."""
+        asr = (
             DEFAULT_JOINT_ASR if self.attention and "asr" not in self.model_fields_set else self.asr
         )
+        llm = None if self.llm == "none" else self.llm
+        sources = {"asr": asr, "llm": llm, "nlm": self.nlm, "attention": self.attention}
+        return {flag: source for flag, source in sources.items() if source}
+
+    @property
+    def graph_precision(self) -> Precision:
+        return self.precision or ("int8" if self.device == "cpu" else "fp16")
 
     @property
     def deployment(self) -> Deployment:

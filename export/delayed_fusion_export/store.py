@@ -10,6 +10,8 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from delayed_fusion.errors import ModelError
+
 
 def cache_root() -> Path:
     chosen = os.environ.get("DELAYED_FUSION_CACHE")
@@ -26,6 +28,11 @@ def cached(kind: str, key: object, fill: Callable[[Path], object]) -> Path:
             if not folder.exists():
                 write_whole(folder, fill)
     return folder
+
+
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise ModelError(f"{folder} exists and is not empty")
 
 
 def write_whole(folder: Path, fill: Callable[[Path], object]) -> None:

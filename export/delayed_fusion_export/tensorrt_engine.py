@@ -17,11 +17,14 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import ModelError
 from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion.repository import ENCODER, ENGINE, GRAPH, Manifest
+from delayed_fusion.repository.layout import ENGINE, GRAPH, encoder_folder
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.search.ctc.spec import ENCODER, CtcSpec
 from delayed_fusion_export.check import check_clips, check_encoder
 from delayed_fusion_export.store import cached
 
 Shape = tuple[int, int]  # Windows in a batch, and rows in each.
+PROFILES = 2
 
 
 class Profile(NamedTuple):
@@ -54,8 +57,10 @@ def cached_engine(repository: Path) -> Path:
     import tensorrt_bindings as trt
     import torch
 
-    manifest, graph = Manifest.read(repository), repository / ENCODER / GRAPH
-    spec, gpu = manifest.acoustic, manifest.deployment.encoder_gpu
+    manifest, graph = Manifest.read(repository), repository / encoder_folder(ENCODER) / GRAPH
+    if not isinstance(manifest.model, CtcSpec):
+        raise ModelError("the tensorrt backend runs only a CTC model's encoder")
+    spec, gpu = manifest.model.acoustic, manifest.deployment.encoder_gpu
 
     def fill(folder: Path) -> None:
         logging.getLogger("delayed_fusion").info("Building the engine. This takes minutes, once.")

@@ -53,41 +53,5 @@ def trace(
     return program.model
 
 
-def skip_empty_batches(model: ir.Model, frame_shape: list[int]) -> None:
-    """Put the network under an If, because an ensemble runs it for every chunk, due or not."""
-    network = model.graph
-    features, lengths = network.inputs
-    network.inputs.clear()
-    outputs = [ir.Value(name=v.name, type=v.type) for v in network.outputs]
-    for value in network.outputs:
-        value.name = f"network_{value.name}"
-
-    batch = ir.node("Shape", [lengths], {"end": 1})
-    frame = ir.node("Constant", [], {"value_ints": [1, *frame_shape]})
-    shape = ir.node("Concat", [*batch.outputs, *frame.outputs], {"axis": 0})
-    zeros = ir.node("ConstantOfShape", shape.outputs)
-    no_frames = ir.node("Identity", [lengths])
-    empty = ir.Graph(
-        [],
-        [*zeros.outputs, *no_frames.outputs],
-        nodes=[batch, frame, shape, zeros, no_frames],
-        name="empty",
-    )
-    longest = ir.node("ReduceMax", [lengths], {"keepdims": 0})
-    due = ir.node("Cast", longest.outputs, {"to": ir.DataType.BOOL})
-    choice = ir.node(
-        "If", due.outputs, {"then_branch": network, "else_branch": empty}, outputs=outputs
-    )
-    for index, node in enumerate([*empty, longest, due]):
-        node.outputs[0].name = f"gate_{index}"
-    model.graph = ir.Graph(
-        [features, lengths],
-        outputs,
-        nodes=[longest, due, choice],
-        opset_imports=network.opset_imports,
-        name="encoder",
-    )
-
-
 def save(model: ir.Model, path: Path) -> None:
     ir.save(model, path, external_data=f"{path.name}.data")

@@ -1,42 +1,93 @@
-"""The limits on streams and on their queues, which Triton's sequence batcher does not have."""
+"""Decides who gets a place on the server, so that those who have one are served in time."""
 
-import os
-from collections import deque
-from pathlib import Path
+import time
 
-from delayed_fusion.deployment import Deployment
-from delayed_fusion.errors import BusyError, RequestError
-from delayed_fusion.wire import DRAIN_FILE_VARIABLE
-from delayed_fusion_backends import metrics
+import numpy as np
+
+from delayed_fusion.errors import BusyError, ExpiredError, FullError
+from delayed_fusion.repository.deployment import Deployment
+from delayed_fusion.wire import QUIET_SECONDS
+from delayed_fusion_backends.board import Board, Health, Slot
+
+# Live streams may reserve this share of the encoder. The rest is for bursts, and for files.
+MAX_LIVE_LOAD = 0.75
+# No live stream is admitted while a live chunk typically takes this share of its step.
+MAX_LIVE_LAG = 0.75
+# No file is admitted while a window has waited this long. A client's deadline is longer.
+MAX_FILE_WAIT_SECONDS = 60
+# If live chunks take longer than their step for this long, the streams are falling behind.
+SHED_AFTER_SECONDS = 3
 
 
-def admit(live_streams: int, limits: Deployment) -> None:
-    """Refuse a new stream if there is no room for it."""
-    flag = os.environ.get(DRAIN_FILE_VARIABLE)
-    if flag and Path(flag).exists():
-        raise BusyError("the server is draining, and takes no new streams")
-    if live_streams >= limits.max_streams:
-        raise BusyError(f"the server is at its limit of {limits.max_streams} streams")
+class Admission:
+    def __init__(self, board: Board, limits: Deployment) -> None:
+        self._board = board
+        self._limits = limits
+        self._next_slot = 0
+        self._kept_up_at = time.monotonic()
 
+    @property
+    def live_lag(self) -> float:
+        return float(self._board.searches["live_lag"].max())
 
-class Backlog:
-    """One stream's windows that may not have reached the search yet."""
+    @property
+    def live_load(self) -> float:
+        return self._board.live_load(self._limits.max_streams)
 
-    def __init__(self, limit_seconds: float) -> None:
-        self._limit = limit_seconds
-        self._windows: deque[tuple[float, float]] = deque()
-        self._seconds = 0.0
+    def make_room(self, live_demand: float) -> int:
+        """A free slot for a new stream, or a `BusyError`. A file has no `live_demand`."""
+        if (health := self._board.server["health"]) == Health.DRAINING:
+            raise BusyError("the server is draining, and takes no new streams")
+        if health == Health.HUNG:
+            raise BusyError("a model on the server has hung, so it takes no new streams")
+        if live_demand:
+            self._check_live_load(live_demand)
+        elif self._board.searches["file_wait"].max() > MAX_FILE_WAIT_SECONDS:
+            raise BusyError(f"the server is over {MAX_FILE_WAIT_SECONDS} s behind on files")
+        return self._free_slot()
 
-    def add(self, made_at: float, seconds: float) -> None:
-        if self._seconds > self._limit:
-            # The encoder keeps order, so all that was made before this has passed it.
-            passed = metrics.metric("last_window_timestamp_seconds").value()
-            while self._windows and self._windows[0][0] <= passed:
-                self._seconds -= self._windows.popleft()[1]
-        if self._seconds > self._limit:
-            raise RequestError(
-                f"this stream's queue is past the limit of {self._limit:g} s of audio:"
-                " wait for answers before you send more"
-            )
-        self._windows.append((made_at, seconds))
-        self._seconds += seconds
+    def expire(self) -> None:
+        """Close the streams that have been idle past the limit."""
+        limit = self._limits.max_idle_seconds
+        idle = np.flatnonzero(self._board.quiet_seconds(self._limits.max_streams) > limit)
+        for index in idle.tolist():
+            self._close(index, ExpiredError(f"this stream was idle past the limit of {limit:g} s"))
+
+    def streams_to_shed(self) -> int:
+        """How many live streams must go so that the rest keep up. Ask a few times a second.
+
+        Admission cannot foresee a machine that slows down, or silent callers who all speak.
+        """
+        now = time.monotonic()
+        if self.live_lag <= 1:
+            self._kept_up_at = now
+        if now - self._kept_up_at < SHED_AFTER_SECONDS:
+            return 0
+        self._kept_up_at, count = now, self._live_streams()
+        return min(max(0, count - 1), 1 + count // 10)
+
+    def _live_streams(self) -> int:
+        count = self._limits.max_streams
+        return np.count_nonzero(self._board.slots["live_demand"][:count][self._board.active(count)])
+
+    def _check_live_load(self, demand: float) -> None:
+        """The lag shows an overload only once it has begun, so a burst is judged by its cost."""
+        load = self.live_load + demand * self._board.server["encoder_cost"]
+        if self._live_streams() and (load > MAX_LIVE_LOAD or self.live_lag > MAX_LIVE_LAG):
+            raise BusyError("the server has as many live streams as it can keep up with")
+
+    def _free_slot(self) -> int:
+        """Slots are used in rotation, so that a closed stream's error stays there to be read."""
+        limit = self._limits.max_streams
+        quiet = self._board.quiet_seconds(limit)
+        if len(free := np.flatnonzero(np.isnan(quiet))):
+            index = int(free[np.searchsorted(free, self._next_slot) % len(free)])
+            self._next_slot = index + 1
+            return index
+        if quiet[index := int(quiet.argmax())] < QUIET_SECONDS:
+            raise FullError(f"the server is at its limit of {limit} streams")
+        self._close(index, ExpiredError("this stream was idle, and gave way to a new one"))
+        return index
+
+    def _close(self, index: int, error: ExpiredError) -> None:
+        Slot(self._board, index, int(self._board.slots["ticket"][index])).close(error)

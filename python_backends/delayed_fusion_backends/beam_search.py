@@ -1,29 +1,35 @@
-"""The `beam_search` model."""
+"""The `beam_search` model: has windows encoded, searches them, and answers each chunk."""
 
+import math
+import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from functools import partial
 
-import triton_python_backend_utils as triton
-from pydantic import ValidationError
-
-from delayed_fusion.errors import BusyError, DelayedFusionError, ModelError, RequestError
-from delayed_fusion.joint.search import warm_up
-from delayed_fusion.llm.request import ScoreRequest, Scores
-from delayed_fusion.llm.tokenizer import Tokenizer
-from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion.repository import LLM, Manifest
-from delayed_fusion.search.beam_search import compile_search
-from delayed_fusion.search.driver import drive
-from delayed_fusion.search.text_scorer import Scoring
-from delayed_fusion.stream import StreamDecoder
+from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE
+from delayed_fusion.errors import DelayedFusionError, RequestError
+from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.results import Update
+from delayed_fusion.search.protocol import Encoded
+from delayed_fusion.stream_decoder import DecoderFactory
+from delayed_fusion.windowing.window import Window
 from delayed_fusion.wire import pack_update
 from delayed_fusion_backends import metrics
-from delayed_fusion_backends.messages import WindowMessage, pack_requests, unpack_scores
-from delayed_fusion_backends.sequences import Sequences, starts
+from delayed_fusion_backends.background import start_thread
+from delayed_fusion_backends.board import Slot
+from delayed_fusion_backends.calls import RemoteEncoder, RemoteLlm
+from delayed_fusion_backends.capacity import EncoderCost
+from delayed_fusion_backends.encoder_pool import EncoderPool, Job
+from delayed_fusion_backends.messages import CutMessage, unpack_cut
+from delayed_fusion_backends.scheduler import Chunk, Scheduler
 from delayed_fusion_backends.tensors import (
+    Reply,
     Request,
-    Response,
     array,
+    own_board,
     refuse,
     repository_of,
     respond,
@@ -35,68 +41,86 @@ class BeamSearchModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         repository = repository_of(arguments)
         self._manifest = manifest = Manifest.read(repository)
-        self._tokenizer = (
-            Tokenizer(repository / LLM, manifest.llm_spec) if manifest.llm_spec else None
-        )
-        self._nlm = manifest.load_nlm(repository)
-        self._attention = manifest.load_attention_decoder(repository)
-        # The frontend enforces the limit. A chunk that it took may wait for the encoder.
-        self._streams = Sequences[StreamDecoder](2 * manifest.deployment.max_idle_seconds)
-        self._newest = 0.0
-        metrics.count(chunks_answered=0)
+        self._instance = int(arguments["model_instance_name"].rpartition("_")[2])
+        self._board = board = own_board()
+        shapes = manifest.model.encoders
+        self._encoders = {name: RemoteEncoder(board, name, shape) for name, shape in shapes.items()}
+        self._to_watch = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._counts = metrics.Counts("chunks_answered", "windows", "encoder_queue_seconds")
+        self._gauges, self._newest = metrics.Gauges(), 0.0
         metrics.finalization_delay()
-        compile_search()
-        if self._attention:
-            warm_up(manifest.acoustic.vocabulary, self._attention)
 
-    def execute(self, requests: list[Request]) -> list[Response]:
-        responses = drive([self._step(request) for request in requests], _call_llm)
-        for index, (request, error) in enumerate(zip(requests, responses, strict=True)):
-            if isinstance(error, DelayedFusionError):
-                self._streams.put(request, error)
-                responses[index] = refuse(error)
-        metrics.metric("last_window_timestamp_seconds").set(self._newest)
-        metrics.count(chunks_answered=len(requests))
-        return responses
+        batch = (
+            max(shape.max_batch for shape in shapes.values()) if manifest.device == "cuda" else 1
+        )
+        self._cost = EncoderCost()
+        self._pool = EncoderPool(WINDOWS_AT_ONCE * batch, self._count_window)
+        decoders = DecoderFactory.load(repository, manifest)
+        self._scheduler = Scheduler(decoders, self._encode, RemoteLlm(board), board, self._report)
+        self._is_first_request = True
+
+    def execute(self, requests: list[Request]) -> None:
+        if self._is_first_request and self._board.claim("calibration"):
+            start_thread(self._calibrate)
+        self._is_first_request = False
+        for request in requests:
+            reply, samples = Reply(request), array(request, "SAMPLES")[0]
+            try:
+                message, cut = unpack_cut(
+                    scalar(request, "CUT"), samples, self._board.server["key"]
+                )
+            except RequestError as error:
+                reply(refuse(error))
+                continue
+            self._newest = max(self._newest, message.made_at)
+            slot = Slot(self._board, message.slot, message.ticket)
+            answer = partial(self._answer, reply, message)
+            self._scheduler.submit(Chunk(slot, cut, message.options, answer))
 
     def finalize(self) -> None:
-        self._streams.close()
+        self._scheduler.close()
+        self._pool.close()
+        self._to_watch.close()
         metrics.release()
 
-    def _step(self, request: Request) -> Scoring[Response]:
-        try:
-            message = WindowMessage.model_validate_json(scalar(request, "WINDOW"))
-        except ValidationError:
-            raise RequestError("WINDOW must come from the frontend: call 'transcribe'") from None
-        if (window := message.window) is None:
-            raise (BusyError if message.busy else RequestError)(message.refusal)
-        self._newest = max(self._newest, min(message.made_at, time.time()))
-        if starts(request) and message.options:
-            options = self._manifest.resolve(message.options)
-            models = self._tokenizer, self._nlm, self._attention
-            decoder = StreamDecoder(self._manifest.acoustic, options, *models)
-        else:
-            decoder = self._streams.get(request)
-        log_probs = array(request, "LOG_PROBS")[0, : scalar(request, "FRAMES")]
-        memories = array(request, "MEMORY")[0] if self._attention else None
-        update = yield from decoder.step(window, log_probs, memories)
-        self._streams.put(request, decoder)
-        if decoder.options.stream:
-            now = window.received / SAMPLE_RATE + time.time() - message.made_at
-            for word in update.words:
-                metrics.finalization_delay().observe(now - word.end)
-        return respond(**pack_update(update))
+    def _answer(
+        self, reply: Reply, message: CutMessage, result: Update | DelayedFusionError, live: bool
+    ) -> None:
+        if message.windows:  # The `watch` model waits for this.
+            with suppress(OSError):  # It looks again by itself, a little later.
+                self._to_watch.sendto(b"%d" % message.slot, self._board.watch_address)
+        self._counts.add(chunks_answered=1)
+        if isinstance(result, DelayedFusionError):
+            reply(refuse(result))
+            return
+        now = result.stats.audio_seconds + time.time() - message.made_at
+        for word in result.words if live else ():
+            metrics.finalization_delay().observe(now - word.end)
+        reply(respond(**pack_update(result)))
 
+    def _encode(self, options: Options, window: Window, due: float = math.inf) -> Future[Encoded]:
+        def encode() -> Encoded:
+            inputs = self._manifest.model.encoder_inputs(window, options)
+            return {name: self._encoders[name](features) for name, features in inputs.items()}
 
-def _call_llm(requests: Sequence[ScoreRequest]) -> list[Scores]:
-    names = ["LOG_PROBS", "COST"]
-    response = triton.InferenceRequest(
-        model_name="llm",
-        inputs=[triton.Tensor(*item) for item in pack_requests(requests).items()],
-        requested_output_names=names,
-        preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU),
-    ).exec()
-    if response.has_error():
-        raise ModelError(f"the LLM failed: {response.error().message()}")
-    outputs = (triton.get_output_tensor_by_name(response, name).as_numpy() for name in names)
-    return unpack_scores(requests, *outputs)
+        return self._pool.submit(Job(due, len(window.samples) / SAMPLE_RATE, encode))
+
+    def _count_window(self, job: Job, waited: float, took: float) -> None:
+        self._counts.add(windows=1, encoder_queue_seconds=waited)
+        if job.due < math.inf:
+            self._cost.observe(took / job.seconds)
+
+    def _calibrate(self) -> None:
+        """No model can call another until the server is ready, which its first request shows."""
+        options = self._manifest.resolve(Options(stream=True))
+        with suppress(CancelledError, DelayedFusionError):  # Admission then goes by the lag alone.
+            self._cost.calibrate(partial(self._encode, options), self._pool.workers)
+        self._board.server["encoder_cost"] = self._cost.seconds
+        self._board.server["calibrated"] = True
+
+    def _report(self, live_lag: float) -> None:
+        self._board.searches[self._instance] = live_lag, self._pool.longest_wait()
+        if self._cost.seconds:
+            self._board.server["encoder_cost"] = self._cost.seconds
+        self._counts.publish()
+        self._gauges.set(last_window_timestamp_seconds=self._newest)

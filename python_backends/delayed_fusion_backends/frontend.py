@@ -1,77 +1,133 @@
-"""The `frontend` model."""
+"""The `frontend` model: admits streams, and cuts their chunks into windows."""
 
+import queue
+import secrets
+import threading
 import time
 from collections.abc import Mapping
 
 import numpy as np
 
-from delayed_fusion.acoustic.frontend import Frontend
-from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import BusyError, RequestError
-from delayed_fusion.options import SAMPLE_RATE, Options
-from delayed_fusion.repository import Manifest
+from delayed_fusion.errors import BusyError, DelayedFusionError, ModelError, RequestError
+from delayed_fusion.repository.manifest import FORMAT_VERSION, Manifest
+from delayed_fusion.windowing.window import Cut
 from delayed_fusion_backends import metrics
-from delayed_fusion_backends.admission import Backlog, admit
-from delayed_fusion_backends.messages import WindowMessage
-from delayed_fusion_backends.sequences import Sequences, ends, starts
-from delayed_fusion_backends.tensors import Request, Response, array, repository_of, respond, scalar
+from delayed_fusion_backends.admission import Admission
+from delayed_fusion_backends.background import start_thread
+from delayed_fusion_backends.calls import end_sequence, is_internal
+from delayed_fusion_backends.messages import pack_cut
+from delayed_fusion_backends.streams import SequenceId, Stream, Streams
+from delayed_fusion_backends.tensors import (
+    Request,
+    Response,
+    array,
+    ends,
+    own_board,
+    refuse,
+    repository_of,
+    respond,
+    scalar,
+    starts,
+)
+
+_SWEEP_SECONDS = 0.25
 
 
 class FrontendModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
-        self._manifest = Manifest.read(repository_of(arguments))
-        self._limits = self._manifest.deployment
-        self._streams = Sequences[tuple[Frontend, Backlog]](
-            self._limits.max_idle_seconds, lambda count: self._report(streams_evicted=count)
+        manifest = Manifest.read(repository_of(arguments))
+        if manifest.format_version < FORMAT_VERSION:
+            raise ModelError(
+                "this export's Triton configs are from an earlier release:"
+                " run it with `delayed-fusion serve`, or convert it with `delayed-fusion upgrade`"
+            )
+        self._board = own_board()
+        self._board.server["key"] = self._board.server["key"] or secrets.token_hex(16)
+        self._meter = self._board.meter("frontend")
+        self._admission = Admission(self._board, manifest.deployment)
+        self._released: queue.SimpleQueue[SequenceId | None] = queue.SimpleQueue()
+        self._streams = Streams(manifest, self._board, self._admission, self._released.put)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._counts = metrics.Counts(
+            "audio_seconds",
+            "chunks_received",
+            "chunks_answered",
+            "streams_refused",
+            "streams_failed",
+            "streams_evicted",
         )
-        self._report(chunks_received=0, audio_seconds=0, streams_refused=0, streams_evicted=0)
-        self._manifest.acoustic.encoder_input(np.ones(SAMPLE_RATE, np.float32))  # Warm up.
+        self._gauges = metrics.Gauges()
+        self._gauges.set(live_load_ratio=0, live_lag_ratio=0)
+        self._report()
+        self._threads = start_thread(self._sweep), start_thread(self._end_sequences)
 
     def execute(self, requests: list[Request]) -> list[Response]:
-        # Counted first, so that a server that starts to drain now waits for them.
-        metrics.count(chunks_received=len(requests))
-        self._heard = 0.0
-        responses = list(map(self._answer, requests))
-        self._report(audio_seconds=self._heard)
+        with self._meter.working(len(requests)), self._lock:
+            responses = list(map(self._answer, requests))
+            self._report()
         return responses
 
     def finalize(self) -> None:
-        self._streams.close()
+        self._closed.set()
+        self._released.put(None)
+        for thread in self._threads:
+            thread.join()
+        self._board.remove()
         metrics.release()
 
     def _answer(self, request: Request) -> Response:
+        if is_internal(request, self._board):  # From `end_sequence`, for Triton's sake alone.
+            return refuse(RequestError("the sequence has been ended"))
+        self._counts.add(chunks_received=1)
         try:
-            message, samples = self._push(request)
-        except (BusyError, RequestError) as error:
-            self._streams.put(request, error)
-            if (busy := isinstance(error, BusyError)) and starts(request):
-                metrics.count(streams_refused=1)
-            message, samples = WindowMessage(refusal=str(error), busy=busy), np.empty(0, np.float32)
-        features, length = self._manifest.acoustic.encoder_input(samples)
-        outputs = {"FEATURES": features[None], "LENGTH": np.array([[length]], np.int32)}
-        if attention := self._manifest.attention_spec:
-            segments = message.window.segments if message.window else ()
-            features, count = attention.encoder_input(samples, segments)
-            outputs |= {"SEGMENTS": features[None], "SEGMENT_COUNT": np.array([[count]], np.int32)}
-        return respond(**outputs, WINDOW=message.model_dump_json())
+            return self._respond(*self._push(request))
+        except DelayedFusionError as error:
+            self._streams.fail(request.correlation_id(), error)
+            refused = starts(request) and isinstance(error, BusyError)
+            failed = starts(request) and not refused
+            self._counts.add(chunks_answered=1, streams_refused=refused, streams_failed=failed)
+            return refuse(error)
 
-    def _push(self, request: Request) -> tuple[WindowMessage, Floats]:
+    def _push(self, request: Request) -> tuple[Stream, Cut]:
+        key, last, chunk = request.correlation_id(), ends(request), array(request, "AUDIO")[0]
         if starts(request):
-            admit(len(self._streams), self._limits)
-            options = self._manifest.resolve(Options.from_json(scalar(request, "OPTIONS") or "{}"))
-            frontend = self._manifest.frontend(options)
-            backlog = Backlog(self._limits.max_queue_seconds)
+            stream = self._streams.start(key, scalar(request, "OPTIONS") or "{}", whole=last)
         else:
-            options, (frontend, backlog) = None, self._streams.get(request)
-        before, chunk = frontend.received, array(request, "AUDIO")[0]
-        window, samples = frontend.push(chunk, ends(request), scalar(request, "OFFSET"))
-        self._heard += (window.received - before) / SAMPLE_RATE
-        message = WindowMessage(window=window, options=options, made_at=time.time())
-        # An empty window has a cost too, so that a flood of them is also stopped.
-        backlog.add(message.made_at, max(len(samples) / SAMPLE_RATE, 0.02))
-        self._streams.put(request, (frontend, backlog))
-        return message, samples
+            stream = self._streams.get(key)
+        cut = stream.push(chunk, scalar(request, "OFFSET"), last, bool(scalar(request, "END_TURN")))
+        if last:
+            self._streams.end(key)
+        self._counts.add(audio_seconds=len(chunk) / stream.options.sample_rate)
+        return stream, cut
 
-    def _report(self, **amounts: float) -> None:
-        metrics.count(**amounts)
-        metrics.metric("live_streams").set(len(self._streams))
+    def _respond(self, stream: Stream, cut: Cut) -> Response:
+        slot = stream.slot
+        message, samples = pack_cut(
+            cut,
+            self._board.server["key"],
+            slot=slot.index,
+            ticket=slot.ticket,
+            options=None if cut.index else stream.options,
+            made_at=time.time(),
+        )
+        step = 0 if cut.windows else -1  # A chunk with no window is not worth watching.
+        ticket = np.array([[slot.index, slot.ticket, cut.index, step]], np.int64)
+        return respond(CUT=message, SAMPLES=samples[None], TICKET=ticket)
+
+    def _sweep(self) -> None:
+        while not self._closed.wait(_SWEEP_SECONDS):
+            with self._lock:
+                self._streams.sweep()
+                load, lag = self._admission.live_load, self._admission.live_lag
+                self._gauges.set(live_load_ratio=load, live_lag_ratio=lag)
+                self._report()
+
+    def _end_sequences(self) -> None:
+        while (key := self._released.get()) is not None and not self._closed.is_set():
+            if key not in self._streams:  # Or the id has been used again.
+                end_sequence(self._board, key)
+
+    def _report(self) -> None:
+        self._counts.add(streams_evicted=self._streams.take_evicted())
+        self._counts.publish()
+        self._gauges.set(live_streams=len(self._streams))

@@ -1,46 +1,55 @@
-"""The `llm` model."""
+"""The `llm` model: scores the continuations of many streams in shared passes."""
 
 from collections.abc import Mapping
 from itertools import islice
 
 from delayed_fusion.errors import RequestError
-from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.repository.loading import load_llm
+from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_backends import metrics
+from delayed_fusion_backends.calls import check_internal
 from delayed_fusion_backends.messages import pack_scores, unpack_requests
 from delayed_fusion_backends.tensors import (
     Request,
     Response,
     array,
-    has,
+    own_board,
     refuse,
     repository_of,
     respond,
 )
 
+# A call ends after about this many passes, so that no urgent stream waits long for the next.
+PASSES_A_CALL = 2
+
 
 class LlmModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
-        self._score = LanguageModel.from_repository(repository_of(arguments)).score
+        repository = repository_of(arguments)
+        self._score = load_llm(repository, Manifest.read(repository)).score
         self._score.warm_up()
-        self._report(calls=0, computed=0, requested=0, evictions=0)
+        self._board = own_board()
+        self._counts = metrics.Counts(
+            "llm_calls", "llm_tokens", "llm_cache_hits", "llm_cache_evictions"
+        )
+        self._gauges = metrics.Gauges()
+        self._report()
 
     def execute(self, requests: list[Request]) -> list[Response]:
         responses: dict[int, Response] = {}
         accepted: dict[int, list[ScoreRequest]] = {}
         for index, request in enumerate(requests):
             try:
-                owners = array(request, "OWNER") if has(request, "OWNER") else None
-                rows = unpack_requests(array(request, "TOKENS"), array(request, "LENGTHS"), owners)
-                for row in rows:
-                    self._score.check(row)
-                accepted[index] = rows
+                check_internal(request, self._board)
             except RequestError as error:
                 responses[index] = refuse(error)
+                continue
+            inputs = (array(request, name) for name in ("TOKENS", "LENGTHS", "OWNER"))
+            accepted[index] = unpack_requests(*inputs)
         scores = iter(self._answer([row for rows in accepted.values() for row in rows]))
         for index, rows in accepted.items():
-            log_probs, cost = pack_scores(list(islice(scores, len(rows))))
-            responses[index] = respond(LOG_PROBS=log_probs, COST=cost)
+            responses[index] = respond(**pack_scores(list(islice(scores, len(rows)))))
         return [responses[index] for index in range(len(requests))]
 
     def finalize(self) -> None:
@@ -48,21 +57,22 @@ class LlmModel:
 
     def _answer(self, rows: list[ScoreRequest]) -> list[Scores]:
         evictions = self._score.tree.evictions
-        scores = self._score(rows)
-        self._report(
-            calls=1,
-            computed=sum(answer.tokens for answer in scores),
-            requested=sum(len(row.context) + sum(map(len, row.continuations)) for row in rows),
-            evictions=self._score.tree.evictions - evictions,
+        scores = self._score(rows, budget=PASSES_A_CALL * self._score.runtime.pass_tokens)
+        computed = sum(answer.tokens for answer in scores)
+        requested = sum(
+            len(row.context) + sum(map(len, row.continuations[: len(answer.log_probs)]))
+            for row, answer in zip(rows, scores, strict=True)
+            if answer.log_probs
         )
-        return scores
-
-    def _report(self, calls: int, computed: int, requested: int, evictions: int) -> None:
-        metrics.count(
-            llm_calls=calls,
+        self._counts.add(
+            llm_calls=bool(rows),
             llm_tokens=computed,
             llm_cache_hits=max(0, requested - computed),
-            llm_cache_evictions=evictions,
+            llm_cache_evictions=self._score.tree.evictions - evictions,
         )
-        tree = self._score.tree
-        metrics.metric("llm_cache_use_ratio").set(len(tree) / tree.capacity)
+        self._report()
+        return scores
+
+    def _report(self) -> None:
+        self._counts.publish()
+        self._gauges.set(llm_cache_use_ratio=len(self._score.tree) / self._score.tree.capacity)

@@ -1,77 +1,108 @@
-"""What the models send each other beside features and log-probabilities."""
+"""The tensors that the models send each other, as their configs describe them."""
 
+import hmac
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from delayed_fusion.acoustic.frontend import Window
-from delayed_fusion.arrays import Float64s, Int32s, Ints
+from delayed_fusion.arrays import Float64s, Floats, Int32s, Ints
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
+from delayed_fusion.windowing.window import Cut, Window
+from delayed_fusion.wire import MODEL
 
-MAX_REQUEST_TOKENS = 2**20
+SCORE_OUTPUTS = "LOG_PROBS", "COST", "ERROR"
 
 
-class WindowMessage(BaseModel):
-    """From the frontend to the search. `options` come with a stream's first window.
+class CutMessage(BaseModel):
+    """From the frontend to the search: a `Cut` without its samples, and whose it is.
 
-    A refusal travels this way too. Were the frontend to fail the request, the search would
-    miss its START or END, and hold the stream's slot.
+    `options` come with a stream's first chunk.
     """
 
-    window: Window | None = None
-    options: Options | None = None
-    made_at: float = 0.0
-    refusal: str = ""
-    busy: bool = False
+    slot: int
+    ticket: int
+    options: Options | None
+    made_at: float
+    cut: tuple[int, int, int, bool, bool]
+    windows: list[tuple[int, int, int, bool, bool, int]]
+
+
+def pack_cut(cut: Cut, key: bytes, **fields: Any) -> tuple[str, Floats]:
+    """CUT and SAMPLES, in which windows that overlap share their samples.
+
+    CUT is signed, because Triton lets any client call the search.
+    """
+    first = min((window.start for window in cut.windows), default=0)
+    # Never no samples, because Triton does not pass tensors of size zero reliably.
+    samples = np.zeros(max((window.end for window in cut.windows), default=1) - first, np.float32)
+    for window in cut.windows:
+        samples[window.start - first : window.end - first] = window.samples
+    text = CutMessage(
+        cut=(cut.index, cut.received, cut.silent_until, cut.ends_turn, cut.last),
+        windows=[
+            (w.start, w.end, w.trusted_end, w.closes, w.ends_turn, w.silent_until)
+            for w in cut.windows
+        ],
+        **fields,
+    ).model_dump_json()
+    return f"{_signature(text.encode(), key).decode()} {text}", samples
+
+
+def unpack_cut(signed: bytes, samples: Floats, key: bytes) -> tuple[CutMessage, Cut]:
+    signature, _, text = signed.partition(b" ")
+    if not hmac.compare_digest(signature, _signature(text, key)):
+        raise RequestError(f"CUT must come from the frontend: call {MODEL!r}")
+    message = CutMessage.model_validate_json(text)
+    first = min((start for start, *_ in message.windows), default=0)
+    windows = (Window(*w, samples[w[0] - first : w[1] - first]) for w in message.windows)
+    index, received, silent_until, ends_turn, last = message.cut
+    return message, Cut(index, received, tuple(windows), silent_until, ends_turn, last)
 
 
 def pack_requests(requests: Sequence[ScoreRequest]) -> dict[str, Int32s | Ints]:
-    """The inputs, as model_repository/llm/config.pbtxt describes them."""
     parts = [[request.context, *request.continuations] for request in requests]
     tokens = _rectangle([list(chain(*row)) for row in parts], 0)
     lengths = _rectangle([list(map(len, row)) for row in parts], -1)
-    owners = np.array([[request.owner] for request in requests], np.int64)
+    owners = np.array([(request.owner, request.public_tokens) for request in requests], np.int64)
     return {"TOKENS": tokens.astype(np.int32), "LENGTHS": lengths.astype(np.int32), "OWNER": owners}
 
 
-def unpack_requests(tokens: Int32s, lengths: Int32s, owners: Ints | None) -> list[ScoreRequest]:
-    if max(tokens.shape[1], lengths.shape[1]) > MAX_REQUEST_TOKENS:
-        raise RequestError(f"TOKENS and LENGTHS are limited to {MAX_REQUEST_TOKENS} a row")
+def unpack_requests(tokens: Int32s, lengths: Int32s, owners: Ints) -> list[ScoreRequest]:
     requests = []
-    for row, (ids, sizes) in enumerate(zip(tokens.tolist(), lengths.tolist(), strict=True)):
-        bounds = [0, *accumulate(size for size in sizes if size >= 0)]
-        if len(bounds) < 3 or bounds[-1] > len(ids):
-            raise RequestError("LENGTHS must give a context and continuations that fit in TOKENS")
-        context, *continuations = (ids[start:end] for start, end in pairwise(bounds))
-        requests.append(
-            ScoreRequest(context, continuations, 0 if owners is None else owners.item(row))
-        )
+    for ids, sizes, (owner, public) in zip(tokens, lengths, owners.tolist(), strict=True):
+        bounds = [0, *accumulate(sizes[sizes >= 0].tolist())]
+        context, *continuations = (ids[start:end].tolist() for start, end in pairwise(bounds))
+        requests.append(ScoreRequest(context, continuations, owner, public))
     return requests
 
 
-def pack_scores(scores: Sequence[Scores]) -> tuple[Float64s, Float64s]:
-    """LOG_PROBS and COST."""
-    costs = [(answer.tokens, answer.seconds) for answer in scores]
-    return _rectangle([answer.log_probs for answer in scores], 0), _rectangle(costs, 0)
+def pack_scores(scores: Sequence[Scores]) -> dict[str, NDArray[Any]]:
+    log_probs = _rectangle([answer.log_probs for answer in scores], 0)
+    costs = _rectangle([(len(s.log_probs), s.tokens, s.seconds) for s in scores], 0)
+    errors = np.array([[answer.error.encode()] for answer in scores], object)
+    return dict(zip(SCORE_OUTPUTS, (log_probs, costs, errors), strict=True))
 
 
-def unpack_scores(
-    requests: Sequence[ScoreRequest], log_probs: Float64s, costs: Float64s
-) -> list[Scores]:
+def unpack_scores(log_probs: Float64s, costs: Float64s, errors: NDArray[Any]) -> list[Scores]:
+    rows = zip(log_probs.tolist(), costs.tolist(), errors.ravel(), strict=True)
     return [
-        Scores(row[: len(request.continuations)], int(tokens), seconds)
-        for request, row, (tokens, seconds) in zip(
-            requests, log_probs.tolist(), costs.tolist(), strict=True
-        )
+        Scores(row[: int(scored)], int(tokens), seconds, error.decode())
+        for row, (scored, tokens, seconds), error in rows
     ]
 
 
+def _signature(text: bytes, key: bytes) -> bytes:
+    return hmac.digest(key, text, "sha256").hex().encode()
+
+
 def _rectangle(rows: Sequence[Sequence[float]], padding: int) -> Float64s:
-    table = np.full((len(rows), max(map(len, rows))), padding, np.float64)
+    table = np.full((len(rows), max(1, *map(len, rows))), padding, np.float64)
     for target, row in zip(table, rows, strict=True):
         target[: len(row)] = row
     return table

@@ -1,5 +1,10 @@
-"""Our Prometheus metrics, which Triton serves beside its own."""
+"""Our Prometheus metrics, which Triton serves beside its own.
 
+Only one thread at a time may publish: two that change one metric can crash Triton 2.51.
+"""
+
+import threading
+from collections import defaultdict
 from functools import cache
 from typing import Any
 
@@ -12,9 +17,14 @@ _DESCRIPTIONS = {
     "live_streams": "Streams that have started, and have not ended or failed",
     "audio_seconds_total": "Audio received",
     "chunks_received_total": "Chunks that have reached the frontend",
-    "chunks_answered_total": "Chunks that have left the search",
-    "streams_refused_total": "Streams turned away because the server was full or draining",
+    "chunks_answered_total": "Chunks that have been answered, or refused",
+    "streams_refused_total": "Streams turned away when the server was full, overloaded or draining",
+    "streams_failed_total": "Streams whose first request was invalid",
     "streams_evicted_total": "Streams dropped for being idle",
+    "live_load_ratio": "The share of the encoder's time that live streams have reserved",
+    "live_lag_ratio": "The time that a live chunk typically takes, as a share of its step",
+    "windows_total": "Windows that have been encoded",
+    "encoder_queue_seconds_total": "Time that windows have waited for the encoder",
     "last_window_timestamp_seconds": "When the newest window to reach the search was made",
     "llm_calls_total": "Batches of requests that the LLM has answered",
     "llm_tokens_total": "Tokens that the LLM has computed",
@@ -28,7 +38,7 @@ _families: list[Any] = []
 
 
 @cache
-def metric(name: str) -> Any:
+def _metric(name: str) -> Any:
     """The same name is the same metric in every model's process."""
     kinds = triton.MetricFamily
     kind = kinds.COUNTER if name.endswith("_total") else kinds.GAUGE
@@ -44,13 +54,44 @@ def finalization_delay() -> Any:
     return _families[-1].Metric(labels={}, buckets=_DELAY_BUCKETS)
 
 
-def count(**amounts: float) -> None:
-    for name, amount in amounts.items():
-        metric(f"{name}_total").increment(amount)
+class Counts:
+    """Counters that any thread may add to. Each change to a metric is a call to Triton's process,
+    so they are gathered until `publish`.
+    """
+
+    def __init__(self, *names: str) -> None:
+        self._lock = threading.Lock()
+        self._added: defaultdict[str, float] = defaultdict(float)
+        for name in names:
+            _metric(f"{name}_total").increment(0)
+
+    def add(self, **amounts: float) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._added[name] += amount
+
+    def publish(self) -> None:
+        with self._lock:
+            added, self._added = self._added, defaultdict(float)
+        for name, amount in added.items():
+            if amount:
+                _metric(f"{name}_total").increment(amount)
+
+
+class Gauges:
+    """Gauges, of which Triton is told only when they change."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, float] = {}
+
+    def set(self, **values: float) -> None:
+        for name, value in values.items() - self._values.items():
+            _metric(name).set(value)
+        self._values |= values
 
 
 def release() -> None:
     """Call it as a model is finalized, while Triton still answers."""
-    metric.cache_clear()
+    _metric.cache_clear()
     finalization_delay.cache_clear()
     _families.clear()

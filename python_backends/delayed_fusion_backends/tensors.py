@@ -1,5 +1,6 @@
 """Reading Triton's requests and writing its responses."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from delayed_fusion.errors import BusyError, DelayedFusionError, RequestError
+from delayed_fusion.errors import BusyError, DelayedFusionError, RequestError, UnavailableError
+from delayed_fusion.wire import pack_error
+from delayed_fusion_backends.board import Board
 
 Request = Any
 Response = Any
@@ -18,35 +21,54 @@ def repository_of(arguments: Mapping[str, str]) -> Path:
     return Path(arguments["model_repository"]).parent
 
 
+def own_board() -> Board:
+    """Triton starts each Python model as a child process."""
+    return Board(os.getppid())
+
+
 def array(request: Request, name: str) -> NDArray[Any]:
     """An input. It is copied, because Triton takes its memory back after the call."""
     return np.array(triton.get_input_tensor_by_name(request, name).as_numpy())
 
 
-def has(request: Request, name: str) -> bool:
-    return triton.get_input_tensor_by_name(request, name) is not None
-
-
 def scalar(request: Request, name: str) -> Any:
     """An input with one element, or None if it is optional and absent."""
-    return array(request, name).item() if has(request, name) else None
+    tensor = triton.get_input_tensor_by_name(request, name)
+    return None if tensor is None else tensor.as_numpy().item()
+
+
+def starts(request: Request) -> bool:
+    return bool(request.flags() & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START)
+
+
+def ends(request: Request) -> bool:
+    return bool(request.flags() & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END)
+
+
+def text_tensor(text: str) -> NDArray[Any]:
+    return np.array([[text.encode()]], object)
 
 
 def respond(**outputs: NDArray[Any] | str) -> Response:
-    arrays = {
-        name: np.array([[value.encode()]], object) if isinstance(value, str) else value
-        for name, value in outputs.items()
-    }
+    arrays = {name: text_tensor(v) if isinstance(v, str) else v for name, v in outputs.items()}
     return triton.InferenceResponse([triton.Tensor(*item) for item in arrays.items()])
 
 
 def refuse(error: DelayedFusionError) -> Response:
-    """An error for one request. An exception would fail its whole batch.
+    """An error for one request. An exception would fail its whole batch."""
+    status = triton.TritonError.INTERNAL
+    if isinstance(error, RequestError):
+        status = triton.TritonError.INVALID_ARG
+    elif isinstance(error, BusyError | UnavailableError):
+        status = triton.TritonError.UNAVAILABLE
+    return triton.InferenceResponse(error=triton.TritonError(pack_error(error), status))
 
-    A gRPC stream drops the code, so the message says whose fault it is too.
-    """
-    codes = triton.TritonError
-    code = {RequestError: codes.INVALID_ARG, BusyError: codes.UNAVAILABLE}.get(
-        type(error), codes.INTERNAL
-    )
-    return triton.InferenceResponse(error=codes(f"{type(error).__name__}: {error}", code))
+
+class Reply:
+    """Answers a request after `execute` has returned, so that it holds up no other request."""
+
+    def __init__(self, request: Request) -> None:
+        self._sender = request.get_response_sender()
+
+    def __call__(self, response: Response) -> None:
+        self._sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

@@ -1,8 +1,15 @@
 import json
+from contextlib import suppress
 
 import pytest
 
-from tests.helpers import FILES, TEXTS, errors, run
+from delayed_fusion import Options
+from delayed_fusion.evaluation.datasets import read_dataset
+from delayed_fusion_cli.bench import open_bench
+from delayed_fusion_cli.triton.server import Server
+from delayed_fusion_client import Connection
+from delayed_fusion_export import Recipe, cached_export
+from tests.helpers import FILES, SMALL_ASR, TEXTS, errors, run
 
 
 @pytest.fixture
@@ -38,3 +45,25 @@ def test_transcribe_takes_the_settings_that_tune_writes(manifest, repository, tm
             "transcribe", FILES[1], *place, "--settings", settings, "--format", "json", *flags
         )
         assert len(json.loads(done.stdout)["alternatives"]) == count
+
+
+def test_a_stopped_run_resumes_only_with_the_same_models(
+    manifest, repository, tmp_path, monkeypatch
+):
+    def run_and_stop(served, port):
+        """The bench's journal is kept, because its command does not succeed."""
+        with (
+            Server(served, grpc_port=port) as server,
+            suppress(KeyboardInterrupt),
+            open_bench(Connection(server.url), None, Recipe()) as bench,
+        ):
+            bench.decode("", read_dataset(manifest), Options())
+            raise KeyboardInterrupt
+        return server
+
+    other = cached_export(Recipe(asr=SMALL_ASR), Options(fusion="none"))
+    monkeypatch.setenv("DELAYED_FUSION_CACHE", str(tmp_path))
+    port = int(run_and_stop(repository, 0).url.rpartition(":")[2])
+    for served, journals in ((repository, 1), (other, 2)):
+        run_and_stop(served, port)
+        assert len(list(tmp_path.glob("journals/*"))) == journals

@@ -47,14 +47,11 @@ def test_draining_has_time_to_finish():
 
 
 def test_the_scaling_rule_uses_metrics_that_the_server_has(server):
-    (rule,) = yaml.safe_load((ROOT / "deploy/prometheus-adapter.yaml").read_text())["rules"][
-        "custom"
-    ]
-    (scaled,) = MANIFESTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
-    assert scaled["pods"]["metric"]["name"] == rule["name"]["as"]
-    served = server._get("metrics", "/metrics")
-    for name in re.findall(r"nv_\w+", rule["metricsQuery"]):
-        assert f'{name}{{model="encoder"' in served
+    rules = yaml.safe_load((ROOT / "deploy/prometheus-adapter.yaml").read_text())["rules"]["custom"]
+    scaled = MANIFESTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert [m["pods"]["metric"]["name"] for m in scaled] == [rule["name"]["as"] for rule in rules]
+    queries = " ".join(rule["metricsQuery"] + rule["seriesQuery"] for rule in rules)
+    assert set() < set(re.findall(r"delayed_fusion_(\w+)", queries)) <= set(server.metrics())
 
 
 @needs(False, "minutes and a package index, so it runs only with CI=1")

@@ -2,8 +2,9 @@ import onnx
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from delayed_fusion.repository import ATTENTION_ENCODER, ENCODER, GRAPH
+from delayed_fusion.repository.layout import GRAPH, encoder_folder
 
+ENCODER_GRAPH = encoder_folder("encoder") / GRAPH
 TYPES = {
     model_config_pb2.TYPE_FP32: onnx.TensorProto.FLOAT,
     model_config_pb2.TYPE_INT32: onnx.TensorProto.INT32,
@@ -16,7 +17,8 @@ def checked_configs(repository):
     for path in repository.rglob("*.pbtxt"):
         config = text_format.Parse(path.read_text(), model_config_pb2.ModelConfig())
         configs[config.name if path.stem == "config" else path.stem] = config
-        if folder := {"encoder": ENCODER, "attention_encoder": ATTENTION_ENCODER}.get(config.name):
+        if config.name.endswith("encoder"):
+            folder = encoder_folder(config.name)
             onnx.checker.check_model(repository / folder / GRAPH)
             graph = onnx.load(repository / folder / GRAPH, load_external_data=False).graph
             declared = [*config.input, *config.output]

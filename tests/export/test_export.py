@@ -6,22 +6,23 @@ import pytest
 import torch
 import transformers
 
-from delayed_fusion import LanguageModel, ModelError, Options, Recognizer
+from delayed_fusion import ModelError, Options, Recognizer
 from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.llm.request import ScoreRequest
-from delayed_fusion.repository import ENCODER, GRAPH, MANIFEST, Manifest
+from delayed_fusion.repository.layout import MANIFEST
+from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, build, cached_export, encoder, export
 from tests import tiny
-from tests.export.helpers import checked_configs
+from tests.export.helpers import ENCODER_GRAPH, checked_configs
 from tests.helpers import CLIPS
 
 
 @pytest.fixture(scope="module", autouse=True)
-def own_cache(tmp_path_factory):
+def own_cache(tiny_cache):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DELAYED_FUSION_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DELAYED_FUSION_CACHE", str(tiny_cache))
         yield
 
 
@@ -41,13 +42,13 @@ def test_features_equal_those_of_transformers(exported):
     expected = transformers.ParakeetFeatureExtractor()(
         CLIPS[1], sampling_rate=16000, return_tensors="np"
     )
-    ours = Manifest.read(exported).acoustic.features(CLIPS[1])
+    ours = Manifest.read(exported).model.acoustic.features(CLIPS[1])
     assert len(ours) == expected["attention_mask"].sum()
     assert np.allclose(ours, expected["input_features"][0, : len(ours)], atol=1e-3)
 
 
 def test_padding_and_batching_change_nothing(exported):
-    spec, model = Manifest.read(exported).acoustic, Encoder(exported / ENCODER / GRAPH)
+    spec, model = Manifest.read(exported).model.acoustic, Encoder(exported / ENCODER_GRAPH)
     rows = [
         spec.features(CLIPS[0]),
         spec.features(CLIPS[1][:20_001]),
@@ -61,13 +62,8 @@ def test_padding_and_batching_change_nothing(exported):
         assert np.allclose(batched[:count], model(features, len(features)), atol=1e-3)
 
 
-def test_an_empty_window_gives_no_frames(exported):
-    spec, model = Manifest.read(exported).acoustic, Encoder(exported / ENCODER / GRAPH)
-    assert model(*spec.encoder_input(CLIPS[0][:0])).shape == (0, len(spec.labels))
-
-
 def test_the_llm_graph_equals_the_stock_model(exported):
-    score, ids = LanguageModel.from_repository(exported).score, [1, *range(10, 22)]
+    score, ids = Recognizer(exported).llm.score, [1, *range(10, 22)]
     expected = (
         -tiny.llm("mistral")(torch.tensor([ids]), labels=torch.tensor([ids])).loss.item() * 12
     )
@@ -79,7 +75,7 @@ def test_the_llm_graph_equals_the_stock_model(exported):
 
 def test_the_configs_parse_and_match_the_graph(exported):
     configs = checked_configs(exported)
-    assert len(configs) == 6
+    assert len(configs) == 8
     assert configs["encoder"].backend == "onnxruntime"
 
 
@@ -91,6 +87,12 @@ def test_a_moved_export_serves_padded_batches(exported):
     assert all(expected)
     with Server(exported) as server, Client(server.url) as client:
         assert [result.text for result in client.transcribe_many(clips)] == expected
+
+
+def test_the_operators_beam_and_margin_hold_for_an_nbest_list(exported, recipe):
+    chosen = Manifest.read(exported).resolve(Options(nbest=20))
+    tuned = Manifest.read(cached_export(recipe)).resolve(Options(nbest=20))
+    assert (chosen.beam, chosen.margin, tuned.beam, tuned.margin) == (3, 1, 40, 8)
 
 
 def test_with_no_llm_none_is_loaded(recipe):

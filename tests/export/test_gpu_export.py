@@ -17,23 +17,22 @@ from torch import nn
 
 from delayed_fusion import ModelError, Options, Recognizer, RequestError
 from delayed_fusion.acoustic.encoder import Encoder
-from delayed_fusion.acoustic.frontend import Frontend
-from delayed_fusion.repository import ENCODER, GRAPH, Manifest
+from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, cached_export, export, tensorrt_engine
 from delayed_fusion_export.quantize import layers_that_may_overflow
-from tests.export.helpers import checked_configs
+from tests.export.helpers import ENCODER_GRAPH, checked_configs
 from tests.helpers import CLIPS, SMALL_ASR, TEXTS, errors, needs
 
 TENSORRT = {"device": "cuda", "backend": "tensorrt"}
 
 
 @pytest.fixture(scope="module")
-def for_tensorrt(tiny_recipe, tmp_path_factory):
+def for_tensorrt(tiny_recipe, tiny_cache):
     placement = {"encoder_gpu": 1, "llm_gpus": "2,3", "search_instances": 4, "precision": None}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DELAYED_FUSION_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DELAYED_FUSION_CACHE", str(tiny_cache))
         return cached_export(tiny_recipe.model_copy(update={**TENSORRT, **placement}))
 
 
@@ -55,7 +54,7 @@ def test_the_configs_place_each_model(for_tensorrt):
 
 def test_the_graph_for_tensorrt_has_only_standard_operators_and_no_branch(real_for_tensorrt):
     checked_configs(real_for_tensorrt)
-    graph = onnx.load(real_for_tensorrt / ENCODER / GRAPH, load_external_data=False).graph
+    graph = onnx.load(real_for_tensorrt / ENCODER_GRAPH, load_external_data=False).graph
     assert {node.domain for node in graph.node} == {""}
     assert "If" not in {node.op_type for node in graph.node}
     sizes = [(np.prod(t.dims), t.data_type == onnx.TensorProto.FLOAT16) for t in graph.initializer]
@@ -63,8 +62,9 @@ def test_the_graph_for_tensorrt_has_only_standard_operators_and_no_branch(real_f
 
 
 def test_the_half_precision_graph_keeps_the_wer(real_for_tensorrt, recognizer):
-    half, greedy = Recognizer(real_for_tensorrt), Options(fusion="none", beam=1)
-    half.encoder = Encoder(real_for_tensorrt / ENCODER / GRAPH)  # On the CPU.
+    on_the_cpu = {"encoder": Encoder(real_for_tensorrt / ENCODER_GRAPH)}
+    half = Recognizer(real_for_tensorrt, encoders=on_the_cpu)
+    greedy = Options(fusion="none", beam=1)
     ours, usual = (
         [r.text for r in one.transcribe_many(CLIPS, greedy)] for one in (half, recognizer)
     )
@@ -79,15 +79,15 @@ def test_the_half_precision_graph_keeps_the_wer(real_for_tensorrt, recognizer):
 def test_the_profiles_cover_every_window(for_tensorrt, real_for_tensorrt, chunks, live):
     speech = np.concatenate(CLIPS * 7)
     for repository in (for_tensorrt, real_for_tensorrt):
-        spec = Manifest.read(repository).acoustic
-        frontend = Frontend(Options(stream=live, latency=10), spec.frame_samples)
+        model = Manifest.read(repository).model
+        windower = model.windower(Options(stream=live, latency=10))
         for count, seconds in enumerate(chunks, 1):
-            _, samples = frontend.push(speech[: int(seconds * 16000)], count == len(chunks))
-            rows = len(spec.encoder_input(samples)[0])
-            assert any(
-                least <= (1, rows) and rows <= most[1] and most[0] == spec.max_batch
-                for least, _, most in tensorrt_engine.profiles(spec)
-            )
+            cut = windower.push(speech[: int(seconds * 16000)], count == len(chunks))
+            for rows in (model.acoustic.rows(len(window.samples)) for window in cut.windows):
+                assert any(
+                    least <= (1, rows) and rows <= most[1] and most[0] == model.acoustic.max_batch
+                    for least, _, most in tensorrt_engine.profiles(model.acoustic)
+                )
 
 
 def test_a_layer_that_would_overflow_stays_in_fp32():
@@ -96,15 +96,16 @@ def test_a_layer_that_would_overflow_stays_in_fp32():
     assert layers_that_may_overflow(layers, lambda: layers(torch.ones(4))) == {layers[1]}
 
 
-def test_an_overflow_is_an_error_and_not_empty_text(tiny_recipe, tmp_path, monkeypatch):
-    monkeypatch.setenv("DELAYED_FUSION_CACHE", str(tmp_path / "cache"))
+def test_an_overflow_is_an_error_and_not_empty_text(tiny_recipe, tiny_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("DELAYED_FUSION_CACHE", str(tiny_cache))
     recipe = tiny_recipe.model_copy(update={"precision": "fp16", "llm": "none"})
     repository = export(tmp_path / "export", recipe)
-    model = onnx.load(repository / ENCODER / GRAPH)
-    network = next(a.g for a in model.graph.node[-1].attribute if a.name == "then_branch")
-    weight = next(t for t in network.initializer if t.data_type == t.FLOAT16 and len(t.dims) == 2)
+    model = onnx.load(repository / ENCODER_GRAPH)
+    weight = next(
+        t for t in model.graph.initializer if t.data_type == t.FLOAT16 and len(t.dims) == 2
+    )
     weight.raw_data = np.full(weight.dims, np.inf, np.float16).tobytes()
-    onnx.save(model, repository / ENCODER / GRAPH)
+    onnx.save(model, repository / ENCODER_GRAPH)
     with (
         Server(repository) as server,
         Client(server.url) as client,

@@ -1,4 +1,5 @@
 from functools import cache
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -6,11 +7,12 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.errors import ModelError
 from delayed_fusion.llm.checkpoint import as_tree, load_model
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.torch_runtime import TorchRuntime
+from delayed_fusion.llm.tree import plan
 from tests import tiny
 
 cuda = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -64,12 +66,13 @@ def test_eviction_keeps_what_was_used_last():
     assert scorer([old])[0].tokens > 0
 
 
-def test_one_pass_serves_many_streams_and_runs_each_token_once():
+def test_one_pass_serves_many_streams_and_runs_each_token_once(monkeypatch):
     scorer = Scorer(runtime("llama", 500))
+    monkeypatch.setattr("delayed_fusion.llm.scorer.plan", spy := Mock(wraps=plan))
     scores = scorer(
         [ScoreRequest([1, 7], [[8, 9, 10], [8, 9, 11]]), ScoreRequest([1, 7], [[8, 12]])]
     )
-    assert scorer.passes == 1
+    assert spy.call_count == 1
     assert sum(s.tokens for s in scores) == 4  # 1, 7, 8 and 9. A leaf needs no pass.
 
 
@@ -92,9 +95,27 @@ def test_a_sentence_scored_in_parts_sums_to_the_whole():
         (ScoreRequest([1], [[3] * 1024]), "limit of 1024"),
     ],
 )
-def test_bad_requests_are_refused(request_, cause):
-    with pytest.raises(RequestError, match=cause):
-        Scorer(runtime("llama", 24))([request_])
+def test_a_bad_request_is_refused_alone(request_, cause):
+    good = ScoreRequest([1], [[3, 4]])
+    first, bad, last = Scorer(runtime("llama", 24))([good, request_, good])
+    assert cause in bad.error
+    assert not (bad.log_probs or first.error or last.error)
+    expected = [pytest.approx(uncached(models("llama")[0], [1], [3, 4]), abs=1e-3)]
+    assert first.log_probs == last.log_probs == expected
+
+
+def test_a_budget_leaves_the_later_continuations_for_another_call():
+    requests = [ScoreRequest([1], [[token] * 5 for token in range(n, n + 3)]) for n in (3, 6)]
+    whole = Scorer(runtime("llama", 500))(requests)
+    first, second = Scorer(runtime("llama", 500))(requests, budget=6)
+    assert first.log_probs == pytest.approx(whole[0].log_probs[:2], abs=1e-3)
+    assert (second.log_probs, second.tokens, second.seconds) == ([], 0, 0)
+
+
+def test_public_tokens_are_cached_for_every_owner_and_no_others_are():
+    scorer = Scorer(runtime("llama", 50))
+    requests = [ScoreRequest([1, 2, 3, 4], [[5, 6]], owner, public_tokens=3) for owner in (7, 8, 7)]
+    assert [scorer([request])[0].tokens for request in requests] == [5, 2, 0]
 
 
 @pytest.mark.parametrize(

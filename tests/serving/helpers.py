@@ -9,9 +9,11 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
+import psutil
 import tritonclient.grpc as grpc
 from tritonclient.utils import np_to_triton_dtype
 
+from delayed_fusion_export.upgrade import link_upgraded
 from tests.helpers import COMMAND
 
 ANY_PORTS = ["--grpc-port", "0", "--http-port", "0", "--metrics-port", "0"]
@@ -24,9 +26,9 @@ def tensor(name, values):
 
 
 class Stream:
-    def __init__(self, server, options=None):
+    def __init__(self, server, options=None, id=None):
         self.triton = grpc.InferenceServerClient(server) if isinstance(server, str) else server
-        self.id = secrets.randbits(62) + 1
+        self.id = id or secrets.randbits(62) + 1
         self.options = options
         self.started = False
 
@@ -63,14 +65,29 @@ def text_of(result):
 
 
 @contextmanager
-def serve(repository):
+def serve(repository, *flags, **settings):
     """The process, and its gRPC address."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*COMMAND, "serve", repository, *ANY_PORTS], **pipes) as process:
+    with subprocess.Popen(
+        [*COMMAND, "serve", repository, *ANY_PORTS, *flags], **pipes, **settings
+    ) as process:
         try:
             yield process, re.match(r"Ready: gRPC on (\S+),", process.stdout.readline())[1]
         finally:
             process.terminate()
+
+
+def with_model(repository, folder, name, source):
+    """The repository, with other code for one of its Python models."""
+    link_upgraded(repository, folder)
+    (folder / name / "1/model.py").unlink()
+    (folder / name / "1/model.py").write_text(source)
+    return folder
+
+
+def instance(pid, name):
+    """The process of a model's instance, among the descendants of a process."""
+    return next(p for p in psutil.Process(pid).children(recursive=True) if name in p.cmdline())
 
 
 def wait_until(condition, seconds=30):

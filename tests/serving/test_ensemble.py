@@ -1,12 +1,15 @@
 """The whole ensemble on a real tritonserver, through stock tritonclient."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import tritonclient.grpc as grpc
+from scipy import signal
 
-from delayed_fusion import Options
+from delayed_fusion import Options, Transcript
 from tests.helpers import CLIPS, TEXTS, errors, silence
 from tests.serving.helpers import Stream, tensor
 
@@ -111,19 +114,44 @@ def test_a_chunk_out_of_place_ends_its_stream(server, offsets):
 
 
 @pytest.mark.parametrize(
-    ("model", "inputs", "cause"),
+    ("model", "inputs"),
     [
-        ("llm", {"TOKENS": [[0, 10**6]], "LENGTHS": [[1, 1]]}, "token ids"),
-        ("llm", {"TOKENS": [[0, 5]], "LENGTHS": [[1, 9]]}, "LENGTHS"),
-        ("encoder", {"FEATURES": [[[0.0]] * 3], "LENGTH": [[3]]}, "encoder failed"),
-        ("encoder", {"FEATURES": [[[0.0]] * 3], "LENGTH": [[9]]}, "LENGTH must"),
-        ("encoder", {"FEATURES": [[[np.nan]] * 3], "LENGTH": [[3]]}, "NaN"),
+        (
+            "llm",
+            {
+                "TOKENS": np.int32([[0, 5]]),
+                "LENGTHS": np.int32([[1, 1]]),
+                "OWNER": np.int64([[0, 0]]),
+            },
+        ),
+        ("encoder", {"FEATURES": np.zeros((1, 4000, 1), "f4"), "LENGTH": np.int32([[4000]])}),
+        ("beam_search", {"CUT": np.array([[b"0 {}"]], object), "SAMPLES": np.zeros((1, 1), "f4")}),
     ],
 )
-def test_inner_models_check_their_inputs(server, model, inputs, cause):
-    tensors = [
-        tensor(k, np.array(v, np.float32 if k == "FEATURES" else np.int32))
-        for k, v in inputs.items()
-    ]
-    with pytest.raises(grpc.InferenceServerException, match=cause):
-        grpc.InferenceServerClient(server.url).infer(model, tensors)
+def test_a_client_cannot_get_past_admission_by_calling_an_inner_model(server, model, inputs):
+    tensors = [tensor(*item) for item in inputs.items()]
+    whole = {"sequence_id": 9, "sequence_start": True, "sequence_end": True}
+    with pytest.raises(grpc.InferenceServerException, match="call 'transcribe'"):
+        grpc.InferenceServerClient(server.url).infer(model, tensors, **whole)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_the_same_windows_are_encoded_whatever_the_chunks(server, client, live):
+    samples, found = np.concatenate([CLIPS[1], silence(3), CLIPS[3]]), set()
+    for size in (320, 16_000, len(samples)):
+        with client.session(Options(stream=live, latency=6, fusion="none")) as session:
+            updates = [session.send(samples[i : i + size]) for i in range(0, len(samples), size)]
+            whole = Transcript.join([*updates, session.send(silence(0), last=True)])
+        found.add((whole.words, whole.stats.encoded_seconds))
+    assert len(found) == 1
+
+
+def test_every_step_at_another_rate_brings_an_update(server):
+    samples = signal.resample_poly(CLIPS[2][:64_000], 441, 160).astype("f4")
+    stream = Stream(server.url, {"stream": True, "latency": 2, "sample_rate": 44_100})
+    encoded = []
+    for chunk in np.split(samples, 6):
+        result = stream.triton.infer(**stream.request(chunk, end=False)).as_numpy("RESULT").item()
+        encoded.append(json.loads(result)["stats"]["encoded_seconds"])
+    stream.send(silence(0), end=True)
+    assert all(before < after for before, after in pairwise(encoded))

@@ -1,19 +1,18 @@
 """What goes wrong in production, on real servers. A good stream's text must survive each."""
 
-import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 import tritonclient.grpc as grpc
 
-from delayed_fusion import ModelError, Options, RequestError
+from delayed_fusion import ModelError, Options, Transcript
 from delayed_fusion_cli.triton.server import Server
-from delayed_fusion_client import BusyError, Client, UnavailableError
+from delayed_fusion_client import BusyError, Client
 from delayed_fusion_export import Recipe, cached_export
 from tests.helpers import CLIPS, SMALL_ASR, errors, silence
-from tests.serving.helpers import Stream, serve, tensor, wait_until
+from tests.serving.helpers import Stream, tensor, wait_until, with_model
 
 SLOTS, IDLE = 200, 4
 LIVE = Options(latency=6)
@@ -59,26 +58,30 @@ def test_twice_as_many_streams_as_slots_and_none_sends_its_end(small, expected):
     assert small.metrics()["streams_evicted_total"] == evicted + SLOTS - 1
     again = start_streams(small.url, SLOTS)
     assert not any(error for _, error in again)
-    with Client(small.url) as client, pytest.raises(BusyError, match="limit of"):
+    with Client(small.url, resume_seconds=0) as client, pytest.raises(BusyError, match="limit of"):
         client.transcribe(CLIPS[1])
     for stream, _ in again:
         stream.send(silence(0), end=True)
 
 
 def test_a_pause_past_the_idle_limit_is_a_clear_error(small):
-    def microphone(pause):
-        yield silence(2)
-        time.sleep(pause)
-        yield CLIPS[1]
+    (stream := Stream(small.url)).send(silence(1))
+    wait_until(lambda: small.metrics()["live_streams"] == 0)
+    with pytest.raises(grpc.InferenceServerException, match="idle past"):
+        stream.send(CLIPS[1], end=True)
 
-    # Past our limit, and then past Triton's own too.
-    with Client(small.url, timeout=30) as client:
-        results = list(
-            client.transcribe_many(
-                map(microphone, (IDLE + 1, 2 * IDLE + 1)), LIVE.over(Options(stream=True))
-            )
-        )
-    assert all(isinstance(error, RequestError) and "idle past" in str(error) for error in results)
+
+def test_our_client_keeps_a_muted_stream_and_its_pending_words(small, recognizer):
+    def microphone():
+        yield CLIPS[2][:48_000]
+        time.sleep(2 * IDLE)
+        yield CLIPS[2][48_000:]
+
+    evicted = small.metrics()["streams_evicted_total"]
+    with Client(small.url, resume_seconds=0) as client:
+        found = Transcript.join(client.stream(microphone(), LIVE))
+    assert found.words == Transcript.join(recognizer.stream(CLIPS[2], LIVE)).words
+    assert small.metrics()["streams_evicted_total"] == evicted
 
 
 def test_a_full_cache_changes_no_text(small, expected):
@@ -124,7 +127,7 @@ def test_wrong_types_and_shapes_fail_alone(server, expected, inputs):
 
 def test_the_metrics_count_a_live_stream(server, client):
     before = server.metrics()
-    updates = list(client.stream(CLIPS[2], Options(latency=6, share_cache=False)))
+    updates = list(client.stream(CLIPS[2], Options(latency=6)))
     added = {name: value - before[name] for name, value in server.metrics().items()}
     stats, words = updates[-1].stats, sum(len(update.words) for update in updates)
     assert added["audio_seconds_total"] == pytest.approx(stats.audio_seconds)
@@ -136,47 +139,35 @@ def test_the_metrics_count_a_live_stream(server, client):
 
 
 def test_an_llm_that_fails_is_an_error_and_never_an_unfused_text(repository, tmp_path, expected):
-    broken = tmp_path / "broken"
-    broken.mkdir()
-    for model in repository.iterdir():
-        if model.name != "llm":
-            (broken / model.name).symlink_to(model)
-    (broken / "llm/1").mkdir(parents=True)
-    (broken / "llm/1/model").symlink_to(repository / "llm/1/model")
-    (broken / "llm/config.pbtxt").symlink_to(repository / "llm/config.pbtxt")
-    (broken / "llm/1/model.py").write_text(
+    source = (
         "class TritonPythonModel:\n    def execute(self, requests):\n        raise MemoryError\n"
     )
-    with Server(broken) as server, Client(server.url) as client:
-        with pytest.raises(ModelError, match="the LLM failed"):
+    with (
+        Server(with_model(repository, tmp_path, "llm", source)) as server,
+        Client(server.url) as client,
+    ):
+        with pytest.raises(ModelError, match="'llm' failed"):
             client.transcribe(CLIPS[1], Options(fusion="shortest"))
         assert errors(expected, client.transcribe(CLIPS[1], Options(fusion="none")).text) <= 1
 
 
-def test_a_model_that_is_killed_ends_serve_and_its_streams(repository):
-    with serve(repository) as (process, url), Client(url, resume_seconds=1) as client:
-        updates = client.stream(CLIPS[0], Options(fusion="shortest"))
-        next(updates)
-        children = psutil.Process(process.pid).children(recursive=True)
-        next(child for child in children if "llm_0_0" in child.cmdline()).kill()
-        with pytest.raises(UnavailableError):
-            list(updates)
-        assert process.wait(timeout=20) == 1
-        assert "llm_0_0 has died" in process.stderr.read()
+def test_a_request_that_the_llm_rejects_fails_alone(repository, tmp_path, expected):
+    """This LLM finds a token that it does not know in every long context."""
+    source = """
+import time
+from dataclasses import replace
+from delayed_fusion_backends.llm import LlmModel
 
-
-def test_sigterm_lets_a_live_stream_finish_and_refuses_new_ones(repository, recognizer):
-    with serve(repository) as (process, url), Client(url, resume_seconds=0) as client:
-        updates = client.stream(CLIPS[2], LIVE)
-        first = next(updates)
-        process.send_signal(signal.SIGTERM)
-        assert "Draining" in process.stderr.readline()
-        time.sleep(0.5)
-        with pytest.raises(BusyError, match="draining"):
-            client.transcribe(CLIPS[1])
-        text = "".join(update.text for update in [first, *updates])
-        assert text == "".join(update.text for update in recognizer.stream(CLIPS[2], LIVE))
-        assert process.wait(timeout=20) == 0
-        log = process.stderr.read()
-    assert "cut off" not in log
-    assert "selfish" in text and "selfish" not in log
+class TritonPythonModel(LlmModel):
+    def _answer(self, rows):
+        time.sleep(0.3)  # So that the streams' next requests share a call.
+        return super()._answer([replace(r, context=[-1]) if len(r.context) > 50 else r for r in rows])
+"""
+    jobs = [{"fusion": "shortest", "context": context} for context in ("", "so " * 60) * 3]
+    with (
+        Server(with_model(repository, tmp_path, "llm", source)) as server,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        answers = [pool.submit(Stream(server.url, job).send, CLIPS[1], True) for job in jobs]
+        assert all(errors(expected, answer.result()) <= 1 for answer in answers[::2])
+        assert all("token ids must be" in str(answer.exception()) for answer in answers[1::2])

@@ -43,14 +43,26 @@ def test_punctuation(client, recognizer, live):
     assert not live or any(update.text.endswith("man.") for update in updates[:-1])
 
 
-def test_streams_with_one_context_share_its_cache(client):
+def test_streams_that_ask_to_share_the_cache_do(client):
     options = Options(
-        context="Minutes of the 41st meeting <|endoftext|> on " + "wills, " * 40, nbest=2
+        context="Minutes of the 41st meeting <|endoftext|> on " + "wills, " * 40,
+        nbest=2,
+        share_cache=True,
     )
     first, second = (client.transcribe(clip, options) for clip in (CLIPS[1], CLIPS[3]))
     private = client.transcribe(CLIPS[3], Options(share_cache=False).over(options))
     assert private.stats.llm_tokens - second.stats.llm_tokens > 80
     assert errors([TEXTS[1], TEXTS[3]], [first.text, second.text]) <= 2
+
+
+def test_scores_cover_the_words_that_were_made_final_early(client):
+    options = Options(nbest=2, fusion="interval")
+    whole, live = (
+        client.transcribe(CLIPS[0], Options(stream=live, latency=4.5).over(options))
+        for live in (False, True)
+    )
+    assert errors(whole.text, live.text) <= 2
+    assert live.alternatives[0].llm == pytest.approx(whole.alternatives[0].llm, rel=0.15)
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,7 @@ def server(joint_repository):
 
 
 def test_the_configs_match_the_graphs(joint_repository):
-    steps = checked_configs(joint_repository)["transcribe"].ensemble_scheduling.step
-    assert "attention_encoder" in [step.model_name for step in steps]
+    assert checked_configs(joint_repository)["attention_encoder"].output[0].name == "MEMORY"
 
 
 def test_the_server_gives_the_words_of_this_process(client, joint_repository):

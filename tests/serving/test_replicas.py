@@ -15,7 +15,7 @@ import pytest
 from delayed_fusion import Options, Stats, Transcript, Update, Word
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
-from delayed_fusion_client.resume import Splice
+from delayed_fusion_client.replay import Splice
 from tests.helpers import CLIPS, ROOT, TEXTS, errors, needs
 from tests.serving.helpers import wait_until
 

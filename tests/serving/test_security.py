@@ -1,6 +1,13 @@
 import http.client
 import json
+import os
+import re
 import ssl
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,10 +15,11 @@ import tritonclient.grpc as grpc
 import trustme
 
 from delayed_fusion import RequestError
+from delayed_fusion_cli.triton.private_arguments import Private, start_privately
 from delayed_fusion_cli.triton.security import Security
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client, Connection, UnavailableError
-from tests.helpers import CLIPS, FILES, TEXTS, errors, run
+from tests.helpers import CLIPS, COMMAND, FILES, TEXTS, errors, needs, run
 
 SECRET = "c2VjcmV0/c2Vj+cmV0c2U="
 
@@ -100,3 +108,35 @@ def test_no_client_can_turn_on_verbose_logs(server):
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(RequestError, match=cause):
         Security(**settings)
+
+
+def test_no_command_line_shows_the_secret_or_the_admin_key(secure):
+    processes = [psutil.Process(secure.process.pid), *secure.models.values()]
+    shown = " ".join(word for process in processes for word in process.cmdline())
+    assert "--model-repository" in shown
+    assert not re.search(f"{re.escape(SECRET)}|api-key|admin-key", shown)
+
+
+def test_a_private_argument_arrives_through_a_wrapper_and_is_not_shown(tmp_path):
+    python = Path(sys.executable).resolve()
+    (wrapper := tmp_path / python.name).write_text(f'#!/bin/sh\nexec {python} "$@"\n')
+    wrapper.chmod(0o755)
+    script = "import sys; print(sys.argv[1:], open('/proc/self/cmdline').read().count('hid' 'den'))"
+    command = [str(wrapper), "-c", script, Private("a hidden word"), "b", Private("hidden too")]
+    with start_privately(command, dict(os.environ), stdout=subprocess.PIPE) as process:
+        assert process.stdout.read() == "['a hidden word', 'b', 'hidden too'] 0\n"
+
+
+@needs(Path(sys.executable).with_name("perf_analyzer").exists(), "perf_analyzer")
+def test_perf_gets_in_and_does_not_show_the_secret(secure, files):
+    flags = ["--ca-cert", files / "ca.pem", "--secret-file", files / "secret"]
+    command = [*COMMAND, "perf", FILES[1], "--url", secure.url, *flags]
+    seen = set()
+    with subprocess.Popen([*command, "--concurrency", "1", "--seconds", "4"]) as perf:
+        while perf.poll() is None:
+            with suppress(psutil.Error):
+                seen.update(*(p.cmdline() for p in psutil.Process(perf.pid).children()))
+            time.sleep(0.05)
+    assert perf.returncode == 0
+    assert "--streaming" in seen
+    assert SECRET not in " ".join(seen)

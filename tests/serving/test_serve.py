@@ -41,8 +41,10 @@ def test_a_port_in_use_is_one_line(repository):
     assert re.fullmatch(r".*--grpc-port.*already in use\n", done.stderr)
 
 
-def test_a_model_that_does_not_load_is_one_line(repository, tmp_path):
+def test_a_model_that_does_not_load_is_named_after_tritons_log(repository, tmp_path):
     shutil.copytree(repository, tmp_path / "broken", ignore=shutil.ignore_patterns("*.data"))
     done = run("serve", tmp_path / "broken", *ANY_PORTS)
     assert done.returncode == 1
-    assert re.fullmatch(r".*did not start.*cannot load.*\n", done.stderr)
+    *log, cause = done.stderr.splitlines()
+    assert re.fullmatch(r".*did not start.*cannot load.*", cause)
+    assert any("failed to load" in line and "onnx_session.py" in line for line in log)

@@ -1,7 +1,7 @@
 """Hotwords and punctuation, on vocabularies and probabilities that a test spells out."""
 
 import string
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pytest
@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from delayed_fusion import Decoder, Options, RequestError, Vocabulary, Word
-from delayed_fusion.search.driver import drive_one
+from delayed_fusion.fusion.driver import drive_one
+from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from tests.helpers import Bigrams
 
@@ -103,13 +104,12 @@ def test_punctuation_changes_no_word_however_the_words_come(forms, cuts):
     options, llm = Options(punctuate=True, hotwords=["New York", "iPhone"]), Bigrams()
 
     def write(bounds):
-        writer = Writer(Vocabulary([*ENGLISH, "ß"], 0), options, llm)
-        parts = [drive_one(writer.push(words[a:b]), llm.score) for a, b in pairwise(bounds)]
-        return [
-            word
-            for part in (*parts, drive_one(writer.push([], last=True), llm.score))
-            for word in part
-        ]
+        vocabulary = Vocabulary([*ENGLISH, "ß"], 0)
+        writer = Writer(
+            vocabulary, options.hotwords, Punctuator.if_needed(vocabulary, options, llm)
+        )
+        steps = chain((writer.push(words[a:b]) for a, b in pairwise(bounds)), [writer.flush()])
+        return [word for step in steps for word in drive_one(step, llm.score)]
 
     written = write([0, 14])
     assert written == write([0, *sorted(cuts), 14])

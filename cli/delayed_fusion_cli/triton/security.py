@@ -13,19 +13,22 @@ from pathlib import Path
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.wire import SECRET_KEY
+from delayed_fusion_cli.triton.private_arguments import Private
 
 # No client needs these, and they would let one turn on verbose logs or map the host's memory.
 _ADMINISTRATION = "shared-memory,model-repository,trace,logging"
+_ADMIN_KEY = "admin-key"
 _USE = "inference,metadata,model-config,statistics"
 
 
 @dataclass(frozen=True)
 class Security:
-    """Health checks and metrics stay open, for load balancers and Prometheus."""
+    """What a client needs to get in. Health checks and metrics stay open to all."""
 
     certificate: Path | None = None
     key: Path | None = None
     secret: str | None = field(default=None, repr=False)
+    _admin_key: str = field(default_factory=secrets.token_hex, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if bool(self.certificate) != bool(self.key):
@@ -46,12 +49,17 @@ class Security:
             ) from None
         return context
 
+    @property
+    def launcher_headers(self) -> dict[str, str]:
+        """The HTTP headers that open every API."""
+        return {_ADMIN_KEY: self._admin_key, SECRET_KEY: self.secret or "none"}
+
     def triton_flags(self) -> list[str]:
-        rules = [f"{_ADMINISTRATION}:admin-key={secrets.token_hex()}"]
+        rules = [f"{_ADMINISTRATION}:{_ADMIN_KEY}={self._admin_key}"]
         if self.secret:
             rules.append(f"{_USE}:{SECRET_KEY}={self.secret}")
-        flags = [f"--grpc-restricted-protocol={rule}" for rule in rules]
-        flags += [f"--http-restricted-api={rule}" for rule in rules]
+        flags: list[str] = [Private(f"--grpc-restricted-protocol={rule}") for rule in rules]
+        flags += [Private(f"--http-restricted-api={rule}") for rule in rules]
         if self.certificate:
             flags += [f"--grpc-server-cert={self.certificate}", f"--grpc-server-key={self.key}"]
             flags.append("--grpc-use-ssl=true")

@@ -4,7 +4,6 @@ import ctypes
 import os
 import re
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
@@ -12,81 +11,79 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-import psutil
-from prometheus_client.parser import text_string_to_metric_families
-
 from delayed_fusion.errors import ModelError, ServerError
-from delayed_fusion.repository import ENGINE, PYTHON_ENCODER_CONFIG, Manifest
-from delayed_fusion.wire import DRAIN_FILE_VARIABLE, METRIC_PREFIX
+from delayed_fusion.repository.deployment import DEFAULT_HANG_SECONDS
+from delayed_fusion.repository.layout import ENGINE, PYTHON_ENCODER_CONFIG
+from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion_backends.board import Board, Health
+from delayed_fusion_cli.triton.endpoints import (
+    LOOPBACK,
+    READINESS_MODEL,
+    Endpoints,
+    add_readiness_model,
+)
 from delayed_fusion_cli.triton.installation import Installation, find_triton
+from delayed_fusion_cli.triton.private_arguments import start_privately
 from delayed_fusion_cli.triton.security import Security, tls_relay
+from delayed_fusion_cli.triton.supervisor import Supervisor, has_died, model_processes
 from delayed_fusion_export.tensorrt_engine import cached_engine
+from delayed_fusion_export.upgrade import link_upgraded
 
 _PR_SET_PDEATHSIG = 1
 _EXIT_SECONDS = 3
 _POLL_SECONDS = 0.1
-_LOOPBACK = "127.0.0.1"
-Address = tuple[str, int]
 
 
 class Server:
-    """Entering it waits until every model is loaded and warm. A port of 0 picks a free one."""
+    """Entering it waits until every model is loaded and warm. A port of 0 picks a free one.
+
+    Triton is given links to the repository's files, so it writes nothing there.
+    """
 
     def __init__(
         self,
         repository: Path,
-        host: str = _LOOPBACK,
+        host: str = LOOPBACK,
         grpc_port: int = 0,
         http_port: int = 0,
         metrics_port: int = 0,
         security: Security | None = None,
+        hang_seconds: float = DEFAULT_HANG_SECONDS,
     ) -> None:
-        self._manifest = Manifest.read(repository)
+        self._backend = Manifest.read(repository).deployment.backend
         self._repository = repository.resolve()
         self._security = security or Security()
-        with ExitStack() as held:
-            wanted = {"grpc": grpc_port, "http": http_port, "metrics": metrics_port}
-            self._public = {name: _claim(held, (host, port), name) for name, port in wanted.items()}
-            self._triton = dict(self._public)
-            if self._security.certificate:
-                self._triton["http"] = _claim(held, (_LOOPBACK, 0), "http")
-        self.url, self.http_url, self.metrics_url = (f"{h}:{p}" for h, p in self._public.values())
-        self.shared_memory_prefix = f"delayed_fusion_{secrets.token_hex(6)}_"
+        self._hang_seconds = hang_seconds
+        ports = {"grpc": grpc_port, "http": http_port, "metrics": metrics_port}
+        self._endpoints = Endpoints(host, ports, self._security)
+        public = self._endpoints.public.values()
+        self.url, self.http_url, self.metrics_url = (f"{host}:{port}" for host, port in public)
         self.log: deque[str] = deque(maxlen=200)
+        self._shared_memory_prefix = f"delayed_fusion_{secrets.token_hex(6)}_"
         self._echo = False
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(TemporaryDirectory()))
             triton = find_triton(scratch)
-            self._drain_file = scratch / "draining"
-            prctl = ctypes.CDLL(None).prctl
-            self.process = subprocess.Popen(
-                self._command(triton, scratch / "repository"),
-                env={**triton.environment, DRAIN_FILE_VARIABLE: str(self._drain_file)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-                # If we are killed outright, the server still stops.
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            )
+            self._start(self._command(triton, scratch / "repository"), triton.environment)
             cleanup.callback(self._stop)
-            self._reader = threading.Thread(target=self._read_log, daemon=True)
-            self._reader.start()
             self._await_ready()
-            self.models = {_model_name(p): p for p in psutil.Process(self.process.pid).children()}
+            self._supervisor = Supervisor(
+                self.process, self._board, self._endpoints, self._hang_seconds
+            )
+            cleanup.callback(self._supervisor.close)
+            self.models = self._supervisor.models
             if self._security.certificate:
-                listener = cleanup.enter_context(socket.create_server(self._public["http"]))
-                context = self._security.context()
-                cleanup.enter_context(tls_relay(listener, context, self._triton["http"][1]))
+                public, inner = self._endpoints.public["http"], self._endpoints.triton["http"]
+                listener = cleanup.enter_context(socket.create_server(public))
+                cleanup.enter_context(tls_relay(listener, self._security.context(), inner[1]))
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -97,98 +94,103 @@ class Server:
         """Pass on the server's warnings for as long as it is whole. That ends in an error."""
         self._echo = True
         while True:
-            self._check_alive()
-            time.sleep(_POLL_SECONDS)
+            self._pause()
 
     def drain(self, seconds: float) -> bool:
-        """Refuse new streams, and say whether the live ones ended within `seconds`."""
-        self._drain_file.touch()
-        deadline, quiet = time.monotonic() + seconds, 0
-        while quiet < 2:  # Twice in a row, because the metrics are not read at one instant.
+        """Refuse new streams, and say whether the active ones ended within `seconds`."""
+        self._supervisor.draining, deadline = True, time.monotonic() + seconds
+        quiet = 0
+        while quiet < 2:  # Twice in a row, so that an answer on its way out is not cut off.
             if time.monotonic() > deadline:
                 return False
-            time.sleep(_POLL_SECONDS)
-            self._check_alive()
-            now = self.metrics()
-            waiting = now["chunks_received_total"] - now["chunks_answered_total"]
-            quiet = 0 if now["live_streams"] or waiting > 0 else quiet + 1
+            self._pause()
+            admits = self._board.server["health"] == Health.READY
+            quiet = 0 if admits or self._board.active().any() else quiet + 1
         return True
 
     def metrics(self) -> dict[str, float]:
         """Our own, by their names without the prefix."""
-        return {
-            sample.name.removeprefix(METRIC_PREFIX): sample.value
-            for family in text_string_to_metric_families(self._get("metrics", "/metrics"))
-            for sample in family.samples
-            if sample.name.startswith(METRIC_PREFIX)
-        }
+        return self._endpoints.metrics()
 
-    def _command(self, triton: Installation, link: Path) -> list[str]:
-        # Triton puts the repository's path in a shell command with no quotes, and hangs on a space.
-        if self._manifest.deployment.backend == "tensorrt":
-            if not triton.has("tensorrt"):
-                raise ModelError(f"{triton.binary} has no tensorrt backend: use NVIDIA's image")
-            shutil.copytree(self._repository, link, copy_function=os.symlink)
-            (link / ENGINE).unlink(missing_ok=True)  # It may have been built for another GPU.
-            (link / ENGINE).symlink_to(cached_engine(self._repository))
-        else:
-            link.symlink_to(self._repository)
+    def _pause(self) -> None:
+        time.sleep(_POLL_SECONDS)
+        if self._supervisor.failure:
+            raise self._supervisor.failure
+
+    def _command(self, triton: Installation, links: Path) -> list[str]:
+        if self._backend == "tensorrt" and not triton.has("tensorrt"):
+            raise ModelError(f"{triton.binary} has no tensorrt backend: use NVIDIA's image")
+        # Links also keep out a path with a space, which Triton puts in a shell command unquoted.
+        link_upgraded(self._repository, links)
+        if self._backend == "tensorrt":
+            (links / ENGINE).unlink(missing_ok=True)  # It may have been built for another GPU.
+            (links / ENGINE).symlink_to(cached_engine(self._repository))
+        models = sorted(config.parent.name for config in links.glob("*/config.pbtxt"))
+        add_readiness_model(links)
         command = [
             str(triton.binary),
-            f"--model-repository={link}",
+            f"--model-repository={links}",
+            "--model-control-mode=explicit",
+            *(f"--load-model={model}" for model in models),
             f"--backend-directory={triton.backends}",
-            f"--backend-config=python,shm-region-prefix-name={self.shared_memory_prefix}",
+            f"--backend-config=python,shm-region-prefix-name={self._shared_memory_prefix}",
             "--disable-auto-complete-config",
             f"--exit-timeout-secs={_EXIT_SECONDS}",
             "--log-info=false",
             *self._security.triton_flags(),
+            *self._endpoints.triton_flags(),
         ]
-        for name, (host, port) in self._triton.items():
-            command += [f"--{name}-address={host}", f"--{name}-port={port}"]
-        if not triton.has(self._manifest.deployment.backend):
+        if not triton.has(self._backend):
             command.append(f"--model-config-name={PYTHON_ENCODER_CONFIG}")
         return command
 
+    def _start(self, command: list[str], environment: dict[str, str]) -> None:
+        self.process = start_privately(
+            command,
+            environment,
+            # If we are killed outright, the server still stops.
+            partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        )
+        self._board = Board(self.process.pid)
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
     def _await_ready(self) -> None:
-        while self.process.poll() is None:
-            with suppress(HTTPException, OSError):
-                self._get("http", "/v2/health/ready")
-                self._get("metrics", "/metrics")  # The last of the three to listen.
-                return
+        while self.process.poll() is None and not self._has_lost_a_model():
+            if self._endpoints.is_ready():
+                if self._board.server["calibrated"]:
+                    return
+                self._endpoints.wake_search()
             time.sleep(_POLL_SECONDS)
+        self.process.kill()
         self._reader.join(timeout=2)
         # A model's failure says the most, up to where its traceback begins.
         log = "".join(self.log).strip()
         failure = re.search(r"failed to load '.*?(?=\\n|\"?$)", log, re.MULTILINE)
         cause = failure[0] if failure else log.rpartition("\n")[2]
-        raise ServerError(f"tritonserver did not start: {cause}")
+        error = ServerError(f"tritonserver did not start: {cause}")
+        error.add_note(f"Triton's log:\n{log}")
+        raise error
 
-    def _check_alive(self) -> None:
-        """Triton neither restarts a Python model that has died, nor stops saying it is ready."""
-        if (status := self.process.poll()) is not None:
-            raise ServerError(f"tritonserver exited with status {status}")
-        for name, process in self.models.items():
-            with suppress(psutil.NoSuchProcess):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    continue
-            self.process.kill()  # At once, so that clients move to another replica.
-            raise ServerError(f"the process of the model {name} has died")
-
-    def _get(self, endpoint: str, path: str) -> str:
-        host, port = self._triton[endpoint]
-        with closing(HTTPConnection(_LOOPBACK if host == "0.0.0.0" else host, port, 5)) as http:
-            http.request("GET", path)
-            if (response := http.getresponse()).status != 200:
-                raise HTTPException(response.status)
-            return response.read().decode()
+    def _has_lost_a_model(self) -> bool:
+        """Triton gives up by itself on a model that dies as it loads, but not on a loaded one."""
+        return self._endpoints.is_live() and any(
+            map(has_died, model_processes(self.process).values())
+        )
 
     def _read_log(self) -> None:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
-                self.log.append(line)
-                if self._echo:
-                    sys.stderr.write(line)
+                if f"'{READINESS_MODEL}'" not in line:
+                    self.log.append(line)
+                    if self._echo:
+                        sys.stderr.write(line)
 
     def _stop(self) -> None:
         self._echo = False
@@ -200,23 +202,6 @@ class Server:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
-            for region in Path("/dev/shm").glob(f"{self.shared_memory_prefix}*"):
+            self._board.remove()
+            for region in Path("/dev/shm").glob(f"{self._shared_memory_prefix}*"):
                 region.unlink(missing_ok=True)
-
-
-def _model_name(stub: psutil.Process) -> str:
-    """The instance's name, such as llm_0_0, from the arguments that Triton gave its process."""
-    return next(
-        (word for word in stub.cmdline() if re.fullmatch(r"[a-z_]+(_\d+)+", word)), str(stub.pid)
-    )
-
-
-def _claim(held: ExitStack, address: Address, purpose: str) -> Address:
-    """Triton would find a port taken only after it had loaded every model."""
-    try:
-        listener = held.enter_context(socket.create_server(address))
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        where = f"{address[0]}:{address[1]} (--{purpose}-port)"
-        raise ServerError(f"cannot listen on {where}: {cause}") from None
-    return address[0], listener.getsockname()[1]

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from delayed_fusion.acoustic.features import LogMel
-from delayed_fusion.acoustic.spec import MAX_WINDOW_SECONDS
-from delayed_fusion.options import SAMPLE_RATE
+from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE
 from delayed_fusion_export.families.family import Family, conv_as_linear, linear, triangles
 from delayed_fusion_export.quantize import WindowInt8Linear
 

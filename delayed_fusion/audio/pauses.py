@@ -1,0 +1,54 @@
+"""Notices, as audio comes, that the speaker may have stopped.
+
+This only says when to look: the acoustic model decides whether a turn has ended. It is cheap
+enough to run on both sides. A client ends a chunk there, and the server cuts a window there.
+"""
+
+import numpy as np
+
+from delayed_fusion.arrays import Floats
+
+BLOCKS_A_SECOND = 50
+# The acoustic model may place a word's end after it has faded, so the look comes this much late.
+_MARGIN_SECONDS = 0.04
+# A block is quiet this far below the speech. In noise, being near the noise is enough.
+_BELOW_SPEECH = 10 ** (-20 / 10)
+_ABOVE_NOISE, _BELOW_SPEECH_IN_NOISE = 10 ** (6 / 10), 10 ** (-8 / 10)
+# The two levels drift toward the audio by 3 dB a second.
+_DRIFT = 10 ** (3 / 10 / BLOCKS_A_SECOND)
+_DIGITAL_SILENCE = 1e-20
+
+
+class PauseDetector:
+    """Its answers depend on the audio alone, at any level, however that is cut into pieces."""
+
+    def __init__(self, sample_rate: int, pause_seconds: float) -> None:
+        self._block = sample_rate // BLOCKS_A_SECOND
+        self._pause_blocks = round((pause_seconds + _MARGIN_SECONDS) * sample_rate / self._block)
+        self._rest = np.empty(0, np.float32)
+        self._position = 0
+        self._speech_level, self._noise_level = 0.0, np.inf
+        self._quiet_blocks = self._pause_blocks  # Quiet at the start is no pause.
+
+    def push(self, samples: Floats) -> list[int]:
+        """Each position in the stream, in samples, at which a pause has become long enough."""
+        samples = np.concatenate([self._rest, samples])
+        whole = len(samples) - len(samples) % self._block
+        self._rest = samples[whole:].copy()
+        with np.errstate(all="ignore"):  # The windower refuses NaN and infinity by name.
+            energies = samples[:whole].reshape(-1, self._block).var(axis=1)
+        pauses = []
+        for energy in energies.tolist():
+            self._position += self._block
+            self._quiet_blocks = self._quiet_blocks + 1 if self._is_quiet(energy) else 0
+            if self._quiet_blocks == self._pause_blocks:
+                pauses.append(self._position)
+        return pauses
+
+    def _is_quiet(self, energy: float) -> bool:
+        if energy < _DIGITAL_SILENCE:
+            return True
+        speech = self._speech_level = max(energy, self._speech_level / _DRIFT)
+        noise = self._noise_level = min(energy, self._noise_level * _DRIFT)
+        in_noise = min(noise * _ABOVE_NOISE, speech * _BELOW_SPEECH_IN_NOISE)
+        return energy < max(speech * _BELOW_SPEECH, in_noise)

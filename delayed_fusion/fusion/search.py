@@ -1,0 +1,106 @@
+"""What the frame-synchronous and the label-synchronous search share: all that concerns the LLM."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from delayed_fusion import script
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.fusion.beam import Beam, shared_prefix
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.fusion.triggers import TRIGGERS
+from delayed_fusion.options import Options
+from delayed_fusion.results import Alternative, Word, concatenate
+
+AnyBeam = TypeVar("AnyBeam", bound=Beam)
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    """Words that will not change, and their N-best list if `nbest` is above 1."""
+
+    words: tuple[Word, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+
+
+class FusedSearch(Generic[AnyBeam]):
+    """The base of a search with delayed fusion. A subclass extends and prunes `beam`."""
+
+    beam: AnyBeam
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        options: Options,
+        language: LanguageScore,
+        frame_seconds: float,
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._options = options
+        self._language = language
+        self._frame_seconds = frame_seconds
+        self._trigger = TRIGGERS[options.fusion if options.fuses else "none"](options, language)
+        self._lookahead_words = self._trigger.lookahead_words if options.nbest == 1 else None
+        self._final = Final()
+
+    def take_final(self) -> Final:
+        """What has become final since the last call."""
+        final, self._final = self._final, Final()
+        return final
+
+    def _fuse(self) -> Task[None]:
+        """Have the LLM score every prefix, and prune."""
+        texts = [prefix.text for prefix in self.beam.prefixes()]
+        self.beam.rescore((yield from self._language.score(texts)))
+        if count := self._lookahead_words:  # Of prefixes that end alike, only the best stays.
+            best: dict[tuple[str, ...], str] = {}
+            self.beam.keep(
+                lambda text: best.setdefault(tuple(script.split(text)[-count:]), text) == text
+            )
+
+    def _rank_finished(self, end_of_sentence: bool, continues: bool = False) -> Task[None]:
+        """Rank hypotheses whose words have all ended.
+
+        The beam `continues` a phrase if earlier words of that have been made final.
+        """
+        if not self._options.fuses:
+            return
+        texts = [prefix.text for prefix in self.beam.prefixes()]
+        if len(texts) > 1 or (self._options.nbest > 1 and (texts[0] or continues)):
+            skipped = self._words_to_skip(texts)
+            scores = yield from self._language.score(texts, end_of_sentence, skipped)
+            self.beam.rescore(scores, margin=False)
+
+    def _emit(
+        self, words: list[Word], alternatives: list[Alternative], written: list[Word] | None = None
+    ) -> None:
+        """Make words final. The LLM goes on from `words`, and the user gets them as `written`."""
+        nbest = concatenate(self._final.alternatives, tuple(alternatives))
+        self._final = Final((*self._final.words, *(written or words)), nbest)
+        self._language.commit([word.word for word in words])
+        self._trigger.restart()
+
+    def _words_to_skip(self, texts: list[str]) -> int:
+        """How many of the last words are too far past every difference to bear on it."""
+        if not self._lookahead_words:
+            return 0
+        shared = shared_prefix([script.split(text)[::-1] for text in texts])
+        return max(0, shared - self._lookahead_words)
+
+    def _checked(self, log_probs: Floats) -> tuple[Floats, Floats]:
+        """The frames in the one layout that the search is compiled for, and each one's best."""
+        if log_probs.ndim != 2 or log_probs.shape[1] != len(self._vocabulary):
+            raise RequestError(
+                f"expected log-probabilities of shape [frames, {len(self._vocabulary)}],"
+                f" got {list(log_probs.shape)}"
+            )
+        log_probs = np.require(log_probs, np.float32, ["C", "W"])
+        peaks = log_probs.max(axis=1)
+        # The best label of a true distribution is never far below 0, and the masses rely on it.
+        if not (np.abs(peaks) < 30).all():
+            raise ModelError("the acoustic log-probabilities are NaN, infinite or out of range")
+        return log_probs, peaks

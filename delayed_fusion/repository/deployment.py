@@ -1,0 +1,38 @@
+"""How a repository is served: its limits, and where its models run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from delayed_fusion.options import Checked
+
+MAX_STREAMS, MAX_SEARCH_INSTANCES = 8192, 64
+# The cause of a failure is kept for this many streams, each of which has a place in Triton.
+MAX_FAILED_STREAMS = 1024
+# While a chunk is worked on, these times pass between the checks that its client still waits.
+WATCH_SECONDS = 2, 3, 7, 18, 30
+DEFAULT_HANG_SECONDS = 40.0
+
+
+class Deployment(Checked):
+    backend: Literal["onnxruntime", "tensorrt"] = Field(
+        "onnxruntime", description="What runs the encoder. tensorrt needs --device cuda."
+    )
+    encoder_gpu: int = Field(0, ge=0, description="The encoder's GPU.")
+    llm_gpus: str = Field(
+        "0", pattern=r"^\d+(,\d+)*$", description="The LLM's GPU, or several to shard it over: 1,2."
+    )
+    search_instances: int = Field(
+        1, ge=1, le=MAX_SEARCH_INSTANCES, description="Processes that run the search."
+    )
+    max_streams: int = Field(1024, ge=1, le=MAX_STREAMS, description="Streams at once.")
+    max_idle_seconds: float = Field(
+        120, ge=1, le=3600, description="Time between a stream's chunks."
+    )
+    max_queue_seconds: float = Field(
+        3600, ge=1, description="Of one stream's windows, waiting for the encoder."
+    )
+
+    @property
+    def llm_devices(self) -> list[int]:
+        return list(dict.fromkeys(map(int, self.llm_gpus.split(","))))

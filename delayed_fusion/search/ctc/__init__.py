@@ -1,0 +1,1 @@
+"""CTC prefix beam search: frame-synchronous, over overlapping windows."""

@@ -1,0 +1,90 @@
+"""Names and phrases that a request favours, as an Aho-Corasick automaton over whole words."""
+
+from collections import deque
+from functools import lru_cache
+from math import log
+
+import numpy as np
+
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Int32s
+from delayed_fusion.errors import RequestError
+from delayed_fusion.script import PUNCTUATION, SEPARATOR
+from delayed_fusion.search.ctc.records import Automaton
+
+# A term earns its weight for each letter, so that a short one, which is easily misheard, earns
+# little. No weight lifts it past this, and so none can make a word of what was clearly not said.
+MAX_BONUS_NATS = 8.0
+# In a longer list, each term is less likely in proportion.
+SHORT_LIST_TERMS = 200
+
+
+class _Trie:
+    """Terms in UTF-8, each between two separators. The lists are as in `Automaton`, by node."""
+
+    def __init__(self) -> None:
+        self.children: list[dict[int, int]] = [{ord(SEPARATOR): 1}, {}]
+        self.bonus, self.potential, self.progress = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0]
+
+    def add(self, term: str, bonus: float) -> None:
+        node, text = 0, f"{SEPARATOR}{term}{SEPARATOR}".encode()
+        for depth, byte in enumerate(text):
+            node = self.children[node].get(byte) or self._add_child(node, byte)
+            if 0 < depth < len(text) - 1:
+                self.potential[node] = max(self.potential[node], bonus)
+                self.progress[node] = max(self.progress[node], bonus * depth / (len(text) - 2))
+        self.bonus[node] = bonus
+
+    def link(self, columns: Int32s) -> Int32s:
+        """The table of transitions. Each node takes over the best of its longest suffix."""
+        following = np.zeros((len(self.children), columns.max() + 1), np.int32)
+        waiting = deque([(0, 0)])
+        while waiting:
+            node, suffix = waiting.popleft()
+            following[node] = following[suffix]
+            for nats in (self.bonus, self.potential, self.progress):
+                nats[node] = max(nats[node], nats[suffix])
+            for byte, child in self.children[node].items():
+                waiting.append((child, following.item(node, columns[byte])))
+                following[node, columns[byte]] = child
+        return following
+
+    def _add_child(self, node: int, byte: int) -> int:
+        self.children[node][byte] = len(self.children)
+        self.children.append({})
+        for nats in (self.bonus, self.potential, self.progress):
+            nats.append(0.0)
+        return len(self.children) - 1
+
+
+@lru_cache(16)
+def automaton(vocabulary: Vocabulary, terms: tuple[str, ...], weight: float) -> Automaton:
+    """Compile a list. Node 0 is inside a word that no term begins like, and 1 between words."""
+    trie, dilution = _Trie(), log(max(1, len(terms) / SHORT_LIST_TERMS))
+    for form in (form for term in terms for form in _forms(vocabulary, term)):
+        bonus = min(weight * len(form), MAX_BONUS_NATS)
+        trie.add(form, max(bonus - dilution, bonus / 4))
+
+    used = sorted({byte for row in trie.children for byte in row})
+    columns = np.zeros(256, np.int32)
+    columns[used] = range(1, len(used) + 1)
+    following = trie.link(columns)
+    # A model that punctuates may put a mark anywhere, and a match goes on past it.
+    following = np.column_stack([following, np.arange(len(following), dtype=np.int32)])
+    columns[list(PUNCTUATION.encode())] = len(used) + 1
+    nats = np.array([trie.bonus, trie.potential, trie.progress], np.float32)
+    return Automaton(following, columns, 1, nats[0], nats[1], nats[2], max(trie.bonus))
+
+
+def _forms(vocabulary: Vocabulary, term: str) -> set[str]:
+    """The ways in which the model may write a term: one, unless it has capitals."""
+    spoken = vocabulary.spoken(term)
+    if lacking := "".join(sorted(set(spoken) - vocabulary.letters - {SEPARATOR})) or term * (
+        not spoken
+    ):
+        raise RequestError(
+            f"the hotword {term!r} cannot be spelled by this model, which lacks {lacking!r}:"
+            " write it as it is spoken"
+        )
+    cases = spoken, spoken.lower(), spoken.capitalize(), spoken.title()
+    return {form for form in cases if vocabulary.letters.issuperset(form.replace(SEPARATOR, ""))}

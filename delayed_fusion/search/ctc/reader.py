@@ -1,0 +1,35 @@
+"""Takes overlapping windows to the CTC search, and decides when its words are final."""
+
+from delayed_fusion import script
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.search.ctc.nlm import Lstm
+from delayed_fusion.search.ctc.search import BeamSearch
+from delayed_fusion.search.ctc.spec import ENCODER
+from delayed_fusion.search.protocol import Encoded, Reading
+from delayed_fusion.windowing.joiner import Joiner
+from delayed_fusion.windowing.window import Window
+
+# A phrase has ended when the encoder has heard nothing for this long past its look-ahead.
+PHRASE_END_SECONDS = 0.2
+
+
+class FrameReader:
+    def __init__(
+        self, spec: AcousticSpec, nlm: Lstm | None, options: Options, language: LanguageScore
+    ) -> None:
+        self._search = BeamSearch(spec.vocabulary, options, language, spec.frame_seconds, nlm)
+        self._options = options
+        pause = options.lookahead_seconds + PHRASE_END_SECONDS
+        self._joiner = Joiner(spec, min(pause, options.turn_silence) if options.stream else pause)
+
+    def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
+        search, joined = self._search, self._joiner.join(window, encoded[ENCODER])
+        yield from search.advance(joined.log_probs, joined.first_frame)
+        if window.closes or joined.paused:
+            yield from search.finish(end_of_sentence=window.ends_turn)
+        elif self._options.stream:
+            yield from search.settle(window.end / SAMPLE_RATE - self._options.latency)
+        return Reading(search.take_final(), script.squeeze(search.beam.best_text + joined.tail))

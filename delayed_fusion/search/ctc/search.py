@@ -1,0 +1,106 @@
+"""The frame-synchronous loop: extend, prune, and fuse if it is due."""
+
+import numpy as np
+
+from delayed_fusion import script
+from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Floats
+from delayed_fusion.fusion.beam import agreed_words
+from delayed_fusion.fusion.driver import drive_one
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.fusion.search import FusedSearch
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.options import Options
+from delayed_fusion.results import Alternative, text_of
+from delayed_fusion.search.ctc.beam import CtcBeam
+from delayed_fusion.search.ctc.nlm import Lstm
+from delayed_fusion.search.ctc.records import StopRule
+
+# Past this many words the older half is made final, which bounds memory and the LLM's input.
+MAX_OPEN_WORDS = 150
+# Hypotheses times frames in one slice of work, after which other streams may have a turn.
+SLICE_EXTENSIONS = 2048
+
+
+class BeamSearch(FusedSearch[CtcBeam]):
+    """CTC prefix beam search over one stream, whose frames may come in any pieces."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        options: Options,
+        language: LanguageScore,
+        frame_seconds: float = 0.02,
+        nlm: Lstm | None = None,
+    ) -> None:
+        super().__init__(vocabulary, options, language, frame_seconds)
+        self.beam = CtcBeam(vocabulary, options, language, nlm)
+        self._continues = False  # Some words of the phrase in the beam are already final.
+
+    def advance(self, log_probs: Floats, first_frame: int) -> Task[None]:
+        """Take [frames, labels] log-probabilities."""
+        log_probs, peaks = self._checked(log_probs)
+        beam, trigger, done = self.beam, self._trigger, 0
+        while done < len(log_probs):
+            # Extend and prune, frame after frame, until the trigger may have something to say.
+            stop = StopRule(
+                trigger.before_pruning, trigger.on_words, trigger.next_step, MAX_OPEN_WORDS
+            )
+            frames = slice(done, done + SLICE_EXTENSIONS // self._options.beam)
+            taken, stopped = beam.run(log_probs[frames], peaks[frames], first_frame + done, stop)
+            done += taken
+            if stopped and trigger.due(beam, first_frame + done - 1):
+                yield from self._fuse()
+            if stopped and beam.best_count > MAX_OPEN_WORDS:
+                yield from self._decide(MAX_OPEN_WORDS // 2)
+            yield None
+
+    def settle(self, before_seconds: float) -> Task[None]:
+        """Make final the words that all agree on, and decide those that end before a time."""
+        words = self.beam.words(self._frame_seconds)
+        yield from self._decide(sum(word.end <= before_seconds for word in words))
+
+    def finish(self, end_of_sentence: bool = True) -> Task[None]:
+        """Make every word final. The search can go on, with these words as its context."""
+        beam, wanted = self.beam, self._options.nbest
+        beam.close()
+        yield from self._rank_finished(end_of_sentence, self._continues)
+        self._emit(beam.words(self._frame_seconds), beam.alternatives(wanted) if wanted > 1 else [])
+        self._continues = False
+        beam.restart()
+
+    def _decide(self, count: int) -> Task[None]:
+        """Make at least the best hypothesis's first `count` words final."""
+        beam = self.beam
+        if agreed_words(prefixes := beam.prefixes()) < count:
+            if self._options.fuses and any(prefix.unscored for prefix in prefixes):
+                yield from self._fuse()
+            chosen = script.split(beam.prefixes()[0].text)[:count]
+            beam.keep(lambda text: script.split(text)[: len(chosen)] == chosen)
+        if count := agreed_words(beam.prefixes()):
+            words = beam.words(self._frame_seconds)[:count]
+            self._emit(words, (yield from self._only_alternative(text_of(words))))
+            self._continues = True
+            beam.drop_words(count)
+
+    def _only_alternative(self, text: str) -> Task[list[Alternative]]:
+        """The N-best list of words that leave the beam before their phrase ends.
+
+        The LLM will read them only as context, so their share of its score is taken now. Their
+        acoustic score stays in the beam, and comes with the phrase's last words.
+        """
+        if self._options.nbest == 1:
+            return []
+        if not self._options.fuses:
+            return [Alternative(text)]
+        llm = (yield from self._language.score([text]))[text]
+        return [Alternative(text, self._language.bias(text, llm), llm=llm)]
+
+
+def compile_search() -> None:
+    """Run every compiled function once. The first time on a machine takes ten seconds."""
+    options = Options(fusion="none")
+    search = BeamSearch(Vocabulary(["", " a"], 0), options, LanguageScore(options))
+    frames = np.log(np.array([[0.1, 0.9], [0.9, 0.1]] * 2, np.float32))
+    for step in (search.advance(frames, 0), search.settle(1), search.finish()):
+        drive_one(step)

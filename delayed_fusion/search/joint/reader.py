@@ -1,0 +1,38 @@
+"""Takes the segmenter's windows to the joint search."""
+
+from delayed_fusion.acoustic.greedy import greedy_text
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.fusion.language_score import LanguageScore
+from delayed_fusion.fusion.task import Task
+from delayed_fusion.options import Options
+from delayed_fusion.search.ctc.spec import ENCODER
+from delayed_fusion.search.joint.attention import AttentionDecoder
+from delayed_fusion.search.joint.search import JointSearch
+from delayed_fusion.search.joint.spec import ATTENTION_ENCODER
+from delayed_fusion.search.protocol import Encoded, Reading
+from delayed_fusion.windowing.window import Window
+
+
+class SegmentReader:
+    """Decodes each window's segment. Partial text is the CTC model's greedy reading of the rest."""
+
+    def __init__(
+        self,
+        spec: AcousticSpec,
+        decoder: AttentionDecoder,
+        options: Options,
+        language: LanguageScore,
+    ) -> None:
+        self._search = JointSearch(spec.vocabulary, decoder, options, language, spec.frame_seconds)
+        self._spec = spec
+
+    def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
+        size, log_probs = self._spec.frame_samples, encoded[ENCODER]
+        frames = (window.trusted_end - window.start) // size
+        if ATTENTION_ENCODER in encoded:
+            (memory,), first_frame = encoded[ATTENTION_ENCODER], window.start // size
+            yield from self._search.decode(
+                log_probs[:frames], memory, first_frame, window.ends_turn
+            )
+        partial = "" if window.closes else greedy_text(log_probs[frames:], self._spec.vocabulary)
+        return Reading(self._search.take_final(), partial)

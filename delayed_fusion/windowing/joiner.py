@@ -1,0 +1,100 @@
+"""Joins overlapping windows of log-probabilities by what they say, not by time.
+
+Two windows put the same label up to several frames apart, so a cut at a fixed frame doubles or
+drops labels.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from delayed_fusion.acoustic.greedy import Run, greedy_runs
+from delayed_fusion.acoustic.spec import AcousticSpec
+from delayed_fusion.arrays import Floats
+from delayed_fusion.windowing.window import Window
+
+_COMPARED_SECONDS = 1.5
+_DRIFT_SECONDS = 0.5
+
+
+class Joined(NamedTuple):
+    """A window's new frames, and the greedy text of the look-ahead after them.
+
+    It is `paused` if the window ends in silence, so that no word is under way.
+    """
+
+    log_probs: Floats
+    first_frame: int
+    tail: str
+    paused: bool
+
+
+class Joiner:
+    """Follows one stream's windows. `pause_seconds` without a letter end a phrase."""
+
+    def __init__(self, spec: AcousticSpec, pause_seconds: float) -> None:
+        self._spec = spec
+        self._compared = round(_COMPARED_SECONDS / spec.frame_seconds)
+        self._drift = round(_DRIFT_SECONDS / spec.frame_seconds)
+        self._pause = max(2, math.ceil(pause_seconds / spec.frame_seconds))
+        self._seam = 0  # The search has had the frames before this one.
+        self._before: list[Run] = []  # The last labels that it has had.
+        self._after: list[Run] = []  # What the last window saw past the seam.
+        self._overlaps = False
+
+    def join(self, window: Window, log_probs: Floats) -> Joined:
+        spec = self._spec
+        first = window.start // spec.frame_samples
+        end = first + len(log_probs)
+        runs = greedy_runs(log_probs, first, spec.blank)
+        if not self._overlaps:
+            self._seam, self._before = first, []
+        resume = self._resume(runs, first, end) if self._seam > first else first
+
+        letters = (run.end for run in runs if spec.vocabulary.spelling[run.label])
+        spoken_until = max(letters, default=first)
+        paused = end - spoken_until >= self._pause
+        limit = min(end, window.trusted_end // spec.frame_samples)
+        if window.closes:
+            seam = end
+        elif paused:  # The silence is all the look-ahead that the last word needs.
+            seam = max(resume, limit, spoken_until + self._pause // 2)
+        else:
+            seam = self._quiet_frame(log_probs, first, resume, limit)
+        taken = self._before + [run for run in runs if resume <= run.start < seam]
+        self._before = [run for run in taken if run.start >= seam - self._compared]
+        self._after = [run for run in runs if run.start >= seam]
+        self._seam, self._overlaps = seam, not window.closes
+        frames = log_probs[resume - first : seam - first]
+        return Joined(frames, resume, self._spell(self._after), paused)
+
+    def _resume(self, runs: list[Run], first: int, end: int) -> int:
+        """The frame of the new window that stands where the seam stood in the old one."""
+        seam = self._seam
+        near = [run for run in runs if abs(run.start - seam) <= self._compared]
+        before = self._spell(self._before)
+        after = self._spell([run for run in self._after if run.start <= seam + self._compared])
+        gaps = zip(
+            [first, *(run.end for run in near)], [*(run.start for run in near), end], strict=True
+        )
+        choices = []
+        for cut, (gap_start, gap_end) in enumerate(gaps):
+            frame = min(max(seam, gap_start), gap_end)
+            if abs(frame - seam) <= self._drift:
+                edits = Levenshtein.distance(before, self._spell(near[:cut]))
+                edits += Levenshtein.distance(after, self._spell(near[cut:]))
+                choices.append((edits, abs(frame - seam), frame))
+        return min(choices)[2] if choices else min(seam, end)
+
+    def _quiet_frame(self, log_probs: Floats, first: int, resume: int, limit: int) -> int:
+        """A seam just after a sure blank near `limit`, where no label can be cut in two."""
+        earliest = max(resume, limit - self._drift)
+        if earliest >= limit:
+            return resume
+        blanks = log_probs[earliest - first : limit - first, self._spec.blank]
+        return limit - int(np.minimum(blanks[::-1], -0.01).argmax())
+
+    def _spell(self, runs: list[Run]) -> str:
+        return self._spec.vocabulary.spell([run.label for run in runs])

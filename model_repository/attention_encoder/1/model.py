@@ -1,3 +1,0 @@
-from delayed_fusion_backends.encoder import AttentionEncoderModel
-
-TritonPythonModel = AttentionEncoderModel

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.status import StatusModel
+
+TritonPythonModel = StatusModel

@@ -1,0 +1,3 @@
+from delayed_fusion_backends.watch import WatchModel
+
+TritonPythonModel = WatchModel

@@ -1,0 +1,200 @@
+"""The state that the processes of one server share, in shared memory.
+
+Admission, draining and the watch for hangs all read it here. Each field says who writes it.
+Times are on the monotonic clock, which is the same in every process.
+"""
+
+import mmap
+import os
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delayed_fusion.arrays import Float64s
+from delayed_fusion.errors import DelayedFusionError, ServerError, UnavailableError
+from delayed_fusion.repository.deployment import MAX_SEARCH_INSTANCES, MAX_STREAMS
+from delayed_fusion.wire import QUIET_SECONDS, Work, pack_error, unpack_error
+
+Table = NDArray[Any]
+
+
+class Health(IntEnum):
+    READY, DRAINING, HUNG = range(3)
+
+
+_SERVER = np.dtype(
+    [
+        ("health", "i8"),  # By `serve`.
+        ("key", "S32"),  # By the frontend. It proves that a call comes from one of our models.
+        ("calibrated", "i8"),  # By one of the searches, as is the next.
+        ("encoder_cost", "f8"),  # Seconds for each second of a window, when it is kept busy.
+    ]
+)
+_SEARCH = np.dtype(  # Each by its own instance.
+    [
+        ("live_lag", "f8"),  # The time that live chunks take, as a share of their step.
+        ("file_wait", "f8"),  # Seconds for which the oldest window has waited for the encoder.
+    ]
+)
+_SLOT = np.dtype(
+    [
+        ("ticket", "i8"),  # By the frontend, as are the next two. It names the slot's stream.
+        ("heard_at", "f8"),
+        ("live_demand", "f8"),  # Seconds of windows for each second of audio, or 0 for a file.
+        ("answered", "i8"),  # By the search, as is the next.
+        ("worked_at", "f8"),
+        ("closed", "i8"),  # The ticket, from whoever ends the stream, with the error if it failed.
+        ("error", "S512"),
+    ]
+)
+_METER = np.dtype([("since", "f8"), ("busy_seconds", "f8"), ("batches", "i8"), ("rows", "i8")])
+
+
+class Board:
+    """The board of the `tritonserver` with this process id. Whoever opens it first creates it."""
+
+    def __init__(self, server_pid: int) -> None:
+        started = Path(f"/proc/{server_pid}/stat").read_text().rpartition(")")[2].split()[19]
+        self.folder = Path(f"/dev/shm/delayed_fusion_board_{server_pid}_{started}")
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        if self.folder.lstat().st_uid != os.geteuid():
+            raise ServerError(f"{self.folder} belongs to another user")
+        self.server = _map(self.folder / "server", _SERVER, 1)[0]
+        self.searches = _map(self.folder / "searches", _SEARCH, MAX_SEARCH_INSTANCES)
+        self.slots = _map(self.folder / "slots", _SLOT, MAX_STREAMS)
+        self.watch_address = str(self.folder / "watch")
+        self._meters: dict[str, Any] = {}
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def claim(self, job: str) -> bool:
+        """True for only the first process that asks."""
+        try:
+            (self.folder / job).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def quiet_seconds(self, count: int = MAX_STREAMS) -> Float64s:
+        """For the first `count` slots: how long each stream has been idle, or NaN if it is free."""
+        slots = self.slots[:count]
+        quiet = time.monotonic() - np.maximum(slots["heard_at"], slots["worked_at"])
+        return np.where(slots["closed"] == slots["ticket"], np.nan, quiet)
+
+    def active(self, count: int = MAX_STREAMS) -> NDArray[np.bool_]:
+        """Which slots hold a stream that has lately sent something, or has work in hand."""
+        return self.quiet_seconds(count) < QUIET_SECONDS
+
+    def live_load(self, count: int = MAX_STREAMS) -> float:
+        """The share of the encoder's time that the active live streams need."""
+        demand = self.slots["live_demand"][:count][self.active(count)].sum()
+        return float(demand * self.server["encoder_cost"])
+
+    def meter(self, name: str) -> "Meter":
+        """A new meter for this process. Several processes may use one name."""
+        return Meter(_map(self.folder / f"meter.{name}.{os.getpid()}", _METER, 1)[0])
+
+    def work(self) -> dict[str, Work]:
+        """The totals of the meters, by name."""
+        totals: dict[str, Float64s] = {}
+        for name, row in self._read_meters():
+            totals[name] = totals.get(name, 0) + np.array(row.item()[1:])
+        return {name: Work(busy, int(n), int(rows)) for name, (busy, n, rows) in totals.items()}
+
+    def longest_wait(self) -> tuple[float, str]:
+        """For how long the oldest unfinished piece of work has been under way, and what it is."""
+        starts = [(float(row["since"]), name) for name, row in self._read_meters()]
+        since, name = min((start for start in starts if start[0]), default=(np.inf, ""))
+        return max(0.0, time.monotonic() - since), name
+
+    def _read_meters(self) -> Iterator[tuple[str, Any]]:
+        for path in self.folder.glob("meter.*"):
+            if path.name not in self._meters:
+                self._meters[path.name] = _map(path, _METER, 1)[0]
+            yield path.name.split(".")[1], self._meters[path.name]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One stream's place on the board. Its random `ticket` tells it from the place's next user."""
+
+    board: Board
+    index: int
+    ticket: int
+
+    @classmethod
+    def take(cls, board: Board, index: int, live_demand: float) -> "Slot":
+        ticket = secrets.randbits(62) + 1
+        board.slots[index] = ticket, time.monotonic(), live_demand, 0, 0.0, 0, b""
+        return cls(board, index, ticket)
+
+    @property
+    def is_open(self) -> bool:
+        row = self.board.slots[self.index]
+        return bool(row["ticket"] == self.ticket != row["closed"])
+
+    @property
+    def error(self) -> DelayedFusionError:
+        """Why a stream that is no longer open takes no more chunks."""
+        row = self.board.slots[self.index]
+        message = row["error"].decode(errors="ignore") if row["ticket"] == self.ticket else ""
+        return unpack_error(message) or UnavailableError("the server has dropped this stream")
+
+    def is_waiting(self, chunk: int) -> bool:
+        """Whether the chunk with this index has yet to be answered."""
+        return self.is_open and bool(self.board.slots[self.index]["answered"] <= chunk)
+
+    def write(self, **fields: object) -> None:
+        if self.is_open:
+            for name, value in fields.items():
+                self.board.slots[name][self.index] = value
+
+    def close(self, error: DelayedFusionError | None = None) -> None:
+        """From now on the stream holds nothing that others need."""
+        self.write(error=pack_error(error).encode() if error else b"", closed=self.ticket)
+
+
+class Meter:
+    """Counts a model's work, and shows since when its oldest unfinished piece has been running."""
+
+    def __init__(self, row: Any) -> None:
+        self._row = row
+        self._lock = threading.Lock()
+        self._starts: list[float] = []
+        self._counted_until = 0.0
+
+    @contextmanager
+    def working(self, rows: int = 0) -> Iterator[None]:
+        """Threads may overlap. `rows` above 0 count as one batch."""
+        with self._lock:
+            self._starts.append(started := time.monotonic())
+            self._row["since"] = self._starts[0]
+        try:
+            yield
+        finally:
+            with self._lock:
+                now = time.monotonic()
+                self._row["busy_seconds"] += now - max(self._starts[0], self._counted_until)
+                self._row["batches"] += rows > 0
+                self._row["rows"] += rows
+                self._counted_until = now
+                self._starts.remove(started)
+                self._row["since"] = self._starts[0] if self._starts else 0.0
+
+
+def _map(path: Path, dtype: np.dtype[Any], rows: int) -> Table:
+    """A table in a file, which starts as zeros."""
+    with path.open("a+b") as file:
+        file.truncate(rows * dtype.itemsize)
+        return np.ndarray(rows, dtype, mmap.mmap(file.fileno(), 0))
