@@ -19,6 +19,7 @@ import typer
 from common import row, wer
 
 from delayed_fusion.evaluation.datasets import read_dataset
+from delayed_fusion.evaluation.scoring import Errors
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = 50
@@ -89,11 +90,21 @@ def main(
                 seconds[system] += took
                 audio[system] += length
 
-    row("revision", "where", "WER", "audio seconds a second", f"speed / {commit}")
+    row(
+        "revision",
+        "where",
+        "WER",
+        "normalised",
+        "deletions",
+        "audio seconds a second",
+        f"speed / {commit}",
+    )
     for name, where in systems:
-        errors = wer([utterance.reference for utterance in utterances], texts[name, where])
+        references, heard = [utterance.reference for utterance in utterances], texts[name, where]
+        counted = Errors.count(references, heard, "english")
+        errors = f"{wer(references, heard):.2f}", f"{counted.wer:.2f}", counted.table[:, 2].sum()
         speed = audio[name, where] / seconds[name, where]
-        row(name, where, f"{errors:.2f}", speed, seconds[commit, where] / seconds[name, where])
+        row(name, where, *errors, speed, seconds[commit, where] / seconds[name, where])
 
 
 if __name__ == "__main__":

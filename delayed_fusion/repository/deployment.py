@@ -7,8 +7,6 @@ from pydantic import Field
 from delayed_fusion.options import Checked
 
 MAX_STREAMS, MAX_SEARCH_INSTANCES = 8192, 64
-# The cause of a failure is kept for this many streams, each of which has a place in Triton.
-MAX_FAILED_STREAMS = 1024
 # While a chunk is worked on, these times pass between the checks that its client still waits.
 WATCH_SECONDS = 2, 3, 7, 18, 30
 DEFAULT_HANG_SECONDS = 40.0
@@ -36,3 +34,13 @@ class Deployment(Checked):
     @property
     def llm_devices(self) -> list[int]:
         return list(dict.fromkeys(map(int, self.llm_gpus.split(","))))
+
+    @property
+    def max_failed_streams(self) -> int:
+        """How many failed streams may keep their places in Triton, with the cause of failure."""
+        return min(8 * self.max_streams, MAX_STREAMS)
+
+    @property
+    def triton_idle_seconds(self) -> float:
+        """Triton counts from a chunk's arrival, so its limit allows for the longest of waits."""
+        return 3 * self.max_idle_seconds + 3600

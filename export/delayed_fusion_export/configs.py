@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from delayed_fusion.repository.deployment import MAX_FAILED_STREAMS, WATCH_SECONDS
+from delayed_fusion.repository.deployment import WATCH_SECONDS
 from delayed_fusion.repository.layout import ENGINE, MANIFEST, PYTHON_ENCODER_CONFIG
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.protocol import EncoderShape
@@ -29,8 +29,8 @@ def repository_texts(manifest: Manifest) -> dict[str, str]:
         "search_instances": deployment.search_instances,
         # The frontend enforces our limits, and ends in Triton the streams that it has dropped.
         # Triton's own limits lie beyond.
-        "slots": deployment.max_streams + 2 * MAX_FAILED_STREAMS,
-        "idle_microseconds": round(1e6 * (3 * deployment.max_idle_seconds + 3600)),
+        "slots": deployment.max_streams + 2 * deployment.max_failed_streams,
+        "idle_microseconds": round(1e6 * deployment.triton_idle_seconds),
         "watch_steps": "\n".join(_WATCH_STEP.format(step, step + 1) for step in range(steps)),
         "last_ticket": steps,
     }

@@ -1,7 +1,6 @@
 """Calls from one model to another, which Triton names BLS."""
 
 import hmac
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,18 +20,10 @@ from delayed_fusion_backends.messages import SCORE_OUTPUTS, pack_requests, unpac
 from delayed_fusion_backends.streams import SequenceId
 from delayed_fusion_backends.tensors import Request, text_tensor
 
-_KEY = "delayed_fusion_key"
-
-
-def is_internal(request: Request, board: Board) -> bool:
-    """Whether one of our models made the request."""
-    given = str(json.loads(request.parameters()).get(_KEY)).encode(errors="replace")
-    return hmac.compare_digest(given, board.server["key"])
-
 
 def check_internal(request: Request, board: Board) -> None:
-    """A client that called an inner model itself would get past admission and fair turns."""
-    if not is_internal(request, board):
+    """Refuse a client's own call to an inner model, which would get past admission and turns."""
+    if not hmac.compare_digest(request.request_id().encode(), board.server["key"]):
         raise RequestError(f"this model serves only the server's own: call {MODEL!r}")
 
 
@@ -48,11 +39,11 @@ def call(
         inputs=[triton.Tensor(*item) for item in inputs.items()],
         requested_output_names=list(outputs),
         preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU),
-        parameters={_KEY: board.server["key"].decode()},
+        request_id=(key := board.server["key"].decode()),
         **sequence,
     ).exec()
     if response.has_error():
-        known = unpack_error(message := response.error().message())
+        known = unpack_error(message := response.error().message().replace(key, "ours"))
         if isinstance(known, UnavailableError):
             raise known
         raise ModelError(f"the model {model!r} failed: {known or message}")
@@ -60,17 +51,17 @@ def call(
     return [np.array(triton.get_output_tensor_by_name(response, n).as_numpy()) for n in outputs]
 
 
-def end_sequence(board: Board, key: SequenceId) -> None:
+def end_sequence(board: Board, key: SequenceId, searched: bool) -> None:
     """Have Triton free the places that it holds for a sequence id. Both models refuse the call."""
-    silence = np.zeros((1, 1), np.float32)
-    inputs = {
-        "frontend": {"AUDIO": silence},
-        "beam_search": {"SAMPLES": silence, "CUT": text_tensor("")},
-    }
     end = {"correlation_id": key, "flags": triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END}
-    for model, tensors in inputs.items():
+    silence = np.zeros((1, 1), np.float32)
+    with suppress(ModelError, UnavailableError):
+        call(board, "frontend", {"AUDIO": silence}, ["CUT"], **end)
+    if searched:
         with suppress(ModelError, UnavailableError):
-            call(board, model, tensors, [], **end)
+            call(
+                board, "beam_search", {"SAMPLES": silence, "CUT": text_tensor("")}, ["TEXT"], **end
+            )
 
 
 class RemoteEncoder:

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from delayed_fusion.errors import BusyError, DelayedFusionError, ModelError, RequestError
+from delayed_fusion.errors import BusyError, DelayedFusionError, ExpiredError, ModelError
 from delayed_fusion.repository.manifest import FORMAT_VERSION, Manifest
 from delayed_fusion.windowing.window import Cut
 from delayed_fusion_backends import metrics
 from delayed_fusion_backends.admission import Admission
 from delayed_fusion_backends.background import start_thread
-from delayed_fusion_backends.calls import end_sequence, is_internal
+from delayed_fusion_backends.calls import end_sequence
 from delayed_fusion_backends.messages import pack_cut
 from delayed_fusion_backends.streams import SequenceId, Stream, Streams
 from delayed_fusion_backends.tensors import (
@@ -45,8 +45,10 @@ class FrontendModel:
         self._board.server["key"] = self._board.server["key"] or secrets.token_hex(16)
         self._meter = self._board.meter("frontend")
         self._admission = Admission(self._board, manifest.deployment)
-        self._released: queue.SimpleQueue[SequenceId | None] = queue.SimpleQueue()
-        self._streams = Streams(manifest, self._board, self._admission, self._released.put)
+        self._released: queue.SimpleQueue[tuple[SequenceId, bool] | None] = queue.SimpleQueue()
+        self._streams = Streams(
+            manifest, self._board, self._admission, lambda *ended: self._released.put(ended)
+        )
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._counts = metrics.Counts(
             "audio_seconds",
@@ -76,8 +78,8 @@ class FrontendModel:
         metrics.release()
 
     def _answer(self, request: Request) -> Response:
-        if is_internal(request, self._board):  # From `end_sequence`, for Triton's sake alone.
-            return refuse(RequestError("the sequence has been ended"))
+        if ends(request) and not starts(request) and request.correlation_id() not in self._streams:
+            return refuse(ExpiredError("this stream has been dropped"))  # As by `end_sequence`.
         self._counts.add(chunks_received=1)
         try:
             return self._respond(*self._push(request))
@@ -123,9 +125,9 @@ class FrontendModel:
                 self._report()
 
     def _end_sequences(self) -> None:
-        while (key := self._released.get()) is not None and not self._closed.is_set():
-            if key not in self._streams:  # Or the id has been used again.
-                end_sequence(self._board, key)
+        while (ended := self._released.get()) and not self._closed.is_set():
+            if ended[0] not in self._streams:  # Or the id has been used again.
+                end_sequence(self._board, *ended)
 
     def _report(self) -> None:
         self._counts.add(streams_evicted=self._streams.take_evicted())

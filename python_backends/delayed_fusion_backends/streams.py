@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import BusyError, DelayedFusionError, ExpiredError, RequestError
 from delayed_fusion.options import SAMPLE_RATE, Options
-from delayed_fusion.repository.deployment import MAX_FAILED_STREAMS
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.windowing.window import Cut
 from delayed_fusion.windowing.windower import Windower
@@ -57,9 +56,13 @@ class Stream:
 
 @dataclass
 class _Failure:
-    """While `unaware` clients may still send under the id, it is given to no new stream."""
+    """Why a stream failed, and whether the search has seen its id.
+
+    While `unaware` clients may still send under the id, it is given to no new stream.
+    """
 
     error: DelayedFusionError
+    searched: bool
     unaware: float
     since: float
 
@@ -68,7 +71,7 @@ class Streams:
     """A stream that has failed stays failed, so that no gap in it passes for a transcript.
 
     Triton holds a place for each id until it sees END, which a failed stream may never send. So
-    a failure is kept only for a while, and then `release` is called to end its id in Triton.
+    when there are too many, `release` is called to end the oldest in Triton, with `searched`.
     """
 
     def __init__(
@@ -76,10 +79,10 @@ class Streams:
         manifest: Manifest,
         board: Board,
         admission: Admission,
-        release: Callable[[SequenceId], object],
+        release: Callable[[SequenceId, bool], object],
     ) -> None:
         self._evicted = 0
-        self._manifest = manifest
+        self._manifest, self._limits = manifest, manifest.deployment
         self._board = board
         self._admission = admission
         self._release = release
@@ -121,9 +124,12 @@ class Streams:
         if stream := self._sending.pop(key, None):
             stream.slot.close(error)
             del self._by_slot[stream.slot.index]
-        self._failed.setdefault(key, _Failure(_copy(error), unaware, time.monotonic()))
-        if len(self._failed) > MAX_FAILED_STREAMS:
-            self._release(self._failed.popitem(last=False)[0])
+        self._failed.setdefault(
+            key, _Failure(_copy(error), bool(stream), unaware, time.monotonic())
+        )
+        if len(self._failed) > self._limits.max_failed_streams:
+            oldest, failure = self._failed.popitem(last=False)
+            self._release(oldest, failure.searched)
 
     def take_evicted(self) -> int:
         """How many streams have been dropped for being idle, since the last call."""
@@ -139,19 +145,21 @@ class Streams:
             for stream in [s for s in self._sending.values() if s.options.stream][-count:]:
                 overloaded = BusyError("the server can no longer keep up with this live stream")
                 self.fail(stream.key, overloaded, unaware=1)
-        oldest = time.monotonic() - 2 * self._manifest.deployment.max_idle_seconds
+        oldest = time.monotonic() - self._limits.triton_idle_seconds
         while self._failed and next(iter(self._failed.values())).since < oldest:
-            self._release(self._failed.popitem(last=False)[0])
+            self._failed.popitem(last=False)
 
     def _claim(self, key: SequenceId, whole: bool) -> None:
         """Nothing tells apart the chunks of two streams with one id, so neither may go on."""
         taken = RequestError("two streams have used this sequence id: choose each id at random")
         if self._open_stream(key):
             self.fail(key, taken, unaware=math.inf)
-        if key in self._failed and not self._failed[key].unaware:
-            del self._failed[key]
-        if key in self._failed and not whole:
-            raise taken
+        if failure := self._failed.get(key):
+            recent = time.monotonic() - failure.since < 2 * self._limits.max_idle_seconds
+            if not (failure.unaware and recent):
+                del self._failed[key]
+            elif not whole:
+                raise taken
 
     def _open_stream(self, key: SequenceId) -> Stream | None:
         if (stream := self._sending.get(key)) and not stream.slot.is_open:
@@ -168,7 +176,7 @@ class Streams:
             return
         del self._by_slot[stream.slot.index]
         if evicted:  # It sent END, but that never reached the search.
-            self._release(stream.key)
+            self._release(stream.key, True)
 
 
 def _copy(error: DelayedFusionError) -> DelayedFusionError:

@@ -32,7 +32,7 @@ from delayed_fusion_export import Recipe, export
 from delayed_fusion_export.nlm_training import train
 
 recipes, clip = json.loads(sys.argv[1]), sys.argv[2]
-train(["a bad cab faced each deaf hag"] * 20, recipes["ctc"]["asr"], 1, Path("nlm.npz"))
+train(list("abcdefgh") * 30, recipes["ctc"]["asr"], 1, Path("nlm.npz"))
 write_settings(Path("settings.json"), Options(beam=5, lm_weight=0.4, hotwords=["Dashwood"]))
 for name, recipe in recipes.items():
     folder = export(name, Recipe(**recipe), Options(beam=3, margin=2))

@@ -1,12 +1,18 @@
 """A stream on stock tritonclient, and `serve` as a process."""
 
 import json
+import os
 import queue
 import re
 import secrets
+import shutil
+import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
@@ -14,7 +20,7 @@ import tritonclient.grpc as grpc
 from tritonclient.utils import np_to_triton_dtype
 
 from delayed_fusion_export.upgrade import link_upgraded
-from tests.helpers import COMMAND
+from tests.helpers import COMMAND, ROOT
 
 ANY_PORTS = ["--grpc-port", "0", "--http-port", "0", "--metrics-port", "0"]
 
@@ -75,6 +81,44 @@ def serve(repository, *flags, **settings):
             yield process, re.match(r"Ready: gRPC on (\S+),", process.stdout.readline())[1]
         finally:
             process.terminate()
+
+
+NGINX = shutil.which("nginx", path=f"{sys.prefix}/bin:{os.environ['PATH']}:/usr/sbin")
+
+
+@contextmanager
+def balancer(replicas):
+    """The address of a real nginx, with the config that we ship."""
+    with TemporaryDirectory() as folder, _nginx(Path(folder), replicas) as url:
+        yield url
+
+
+@contextmanager
+def _nginx(folder, replicas):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    config = (ROOT / "deploy/nginx.conf").read_text()
+    for old, new in {
+        "replica-1:8001": replicas[0].url,
+        "replica-2:8001": replicas[1].url,
+        "listen 8001": "listen {}:{}".format(*address),
+        "/tmp/": f"{folder}/",
+    }.items():
+        assert old in config
+        config = config.replace(old, new)
+    (folder / "nginx.conf").write_text(config)
+
+    def listens():
+        with socket.socket() as probe:
+            return not probe.connect_ex(address)
+
+    command = [NGINX, "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"]
+    with subprocess.Popen(command) as nginx:
+        try:
+            wait_until(listens)
+            yield "{}:{}".format(*address)
+        finally:
+            nginx.terminate()
 
 
 def with_model(repository, folder, name, source):

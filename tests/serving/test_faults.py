@@ -161,7 +161,8 @@ from delayed_fusion_backends.llm import LlmModel
 class TritonPythonModel(LlmModel):
     def _answer(self, rows):
         time.sleep(0.3)  # So that the streams' next requests share a call.
-        return super()._answer([replace(r, context=[-1]) if len(r.context) > 50 else r for r in rows])
+        rows = [replace(r, context=[-1]) if len(r.context) > 50 else r for r in rows]
+        return super()._answer(rows)
 """
     jobs = [{"fusion": "shortest", "context": context} for context in ("", "so " * 60) * 3]
     with (

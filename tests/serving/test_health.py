@@ -1,7 +1,6 @@
 """Draining, and models that die or hang: what `serve`, the health checks and a client then do."""
 
 import signal
-import threading
 from http.client import HTTPConnection
 
 import numpy as np
@@ -12,8 +11,8 @@ from delayed_fusion import Options, Transcript
 from delayed_fusion.errors import ServerError
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import BusyError, Client, UnavailableError
-from tests.helpers import CLIPS, errors, silence
-from tests.serving.helpers import Stream, instance, serve, wait_until, with_model
+from tests.helpers import CLIPS, errors, needs, silence
+from tests.serving.helpers import NGINX, Stream, balancer, instance, serve, wait_until, with_model
 
 LIVE = Options(latency=6)
 STUCK_LLM = """
@@ -77,22 +76,24 @@ def test_cancelled_and_failed_chunks_hold_up_no_drain(repository):
         assert server.drain(8)  # Less than it takes for a stream to count as quiet.
 
 
-def test_readiness_follows_a_stopped_encoder_and_a_client_outlasts_it(repository, recognizer):
-    with Server(repository) as server, Client(server.url) as client:
+@needs(NGINX, "nginx")
+def test_readiness_follows_a_stopped_encoder_and_its_client_moves_on(
+    repository, server, recognizer
+):
+    with Server(repository) as hanging, balancer([hanging, server]) as url, Client(url) as client:
         updates = client.stream(CLIPS[2], LIVE)
         heard = [next(updates)]
-        listener = threading.Thread(target=heard.extend, args=[updates])
-        (encoder := instance(server.process.pid, "encoder_0_0")).suspend()
-        try:
-            listener.start()
-            wait_until(lambda: not is_ready(server.url))
-            assert http_status(server, "/v2/health/ready") != 200
-            # The stream's chunk is failed, and it is refused as it tries to resume.
-            wait_until(lambda: server.metrics()["streams_refused_total"])
-        finally:
-            encoder.resume()
-        wait_until(lambda: is_ready(server.url))
-        listener.join()
+        assert hanging.metrics()["live_streams"] == 1
+        (encoder := instance(hanging.process.pid, "encoder_0_0")).suspend()
+        wait_until(lambda: not is_ready(hanging.url))
+        assert http_status(hanging, "/v2/health/ready") != 200
+        with pytest.raises(grpc.InferenceServerException, match="has hung"):
+            Stream(hanging.url).send(CLIPS[1])
+        encoder.resume()
+        wait_until(lambda: is_ready(hanging.url))
+        encoder.suspend()
+        heard += updates
+        encoder.kill()
     assert errors(recognizer.transcribe(CLIPS[2]).text, Transcript.join(heard).text) <= 1
 
 

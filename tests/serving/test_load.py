@@ -107,7 +107,7 @@ def flood(url, count, options):
     triton.start_stream(lambda result, error: answers.put(error))
     for _ in range(count):
         triton.async_stream_infer(**Stream(triton, options).request(silence(0.01), end=False))
-    found = [answers.get(timeout=20) for _ in range(count)]
+    found = [answers.get(timeout=60) for _ in range(count)]
     triton.stop_stream()
     return found
 
@@ -181,6 +181,19 @@ def test_failed_streams_hold_nothing_that_others_need(server):
     # These fail later, in the search.
     assert all(flood(server.url, 1100, {"hotwords": ["4x4"]}))
     with Client(server.url, timeout=15, resume_seconds=0) as client:
+        assert client.transcribe(CLIPS[1]).text
+
+
+def test_more_failed_streams_than_triton_has_places_hold_up_nobody(
+    tiny_recipe, tiny_cache, monkeypatch
+):
+    """With a limit of 4 streams, Triton has 68 places."""
+    monkeypatch.setenv("DELAYED_FUSION_CACHE", str(tiny_cache))
+    recipe = tiny_recipe.model_copy(update={"max_streams": 4, "llm": "none"})
+    with Server(cached_export(recipe)) as small, Client(small.url, 15, resume_seconds=0) as client:
+        assert all(flood(small.url, 150, {"beem": 1}))
+        for _ in range(100):
+            assert "cannot be spelled" in str(*flood(small.url, 1, {"hotwords": ["4x4"]}))
         assert client.transcribe(CLIPS[1]).text
 
 

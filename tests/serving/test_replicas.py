@@ -1,12 +1,7 @@
 """Two real replicas behind a real nginx, with the config that we ship."""
 
 import os
-import shutil
 import signal
-import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -16,47 +11,17 @@ from delayed_fusion import Options, Stats, Transcript, Update, Word
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_client.replay import Splice
-from tests.helpers import CLIPS, ROOT, TEXTS, errors, needs
-from tests.serving.helpers import wait_until
-
-NGINX = shutil.which("nginx", path=f"{sys.prefix}/bin:{os.environ['PATH']}:/usr/sbin")
-
-
-@contextmanager
-def balancer(folder, replicas):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    config = (ROOT / "deploy/nginx.conf").read_text()
-    for old, new in {
-        "replica-1:8001": replicas[0].url,
-        "replica-2:8001": replicas[1].url,
-        "listen 8001": "listen {}:{}".format(*address),
-        "/tmp/": f"{folder}/",
-    }.items():
-        assert old in config
-        config = config.replace(old, new)
-    (folder / "nginx.conf").write_text(config)
-
-    def listens():
-        with socket.socket() as probe:
-            return not probe.connect_ex(address)
-
-    command = [NGINX, "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"]
-    with subprocess.Popen(command) as nginx:
-        try:
-            wait_until(listens)
-            yield "{}:{}".format(*address)
-        finally:
-            nginx.terminate()
+from tests.helpers import CLIPS, TEXTS, errors, needs
+from tests.serving.helpers import NGINX, balancer
 
 
 @needs(NGINX, "nginx")
-def test_killing_a_replica_in_mid_stream_loses_no_word(repository, server, recognizer, tmp_path):
+def test_killing_a_replica_in_mid_stream_loses_no_word(repository, server, recognizer):
     samples, options = np.concatenate([CLIPS[1], CLIPS[2], CLIPS[3]]), Options(latency=4.5)
     whole = Transcript.join(recognizer.stream(samples, options))
     with (
         Server(repository) as doomed,
-        balancer(tmp_path, [doomed, server]) as url,
+        balancer([doomed, server]) as url,
         Client(url) as client,
     ):
         # One stream goes to each replica.

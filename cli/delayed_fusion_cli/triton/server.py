@@ -38,6 +38,8 @@ from delayed_fusion_export.upgrade import link_upgraded
 _PR_SET_PDEATHSIG = 1
 _EXIT_SECONDS = 3
 _POLL_SECONDS = 0.1
+# What Triton logs when its readiness is turned.
+_READINESS_NOISE = re.compile(f"'{READINESS_MODEL}'|Failed to set config modification time")
 
 
 class Server:
@@ -187,7 +189,7 @@ class Server:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
-                if f"'{READINESS_MODEL}'" not in line:
+                if not _READINESS_NOISE.search(line):
                     self.log.append(line)
                     if self._echo:
                         sys.stderr.write(line)

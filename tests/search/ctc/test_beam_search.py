@@ -204,9 +204,7 @@ def test_scores_cover_the_words_that_were_made_final_early(fusion, live, ending)
         assert len(found.text.split()) == 211
         assert found.llm == pytest.approx(sentence_log_prob(found.text))
         assert found.score == pytest.approx(fused_score(found.text, found.acoustic, options))
-        assert found.acoustic == pytest.approx(
-            -sum(w == "b" for w in found.text.split()), abs=1e-3
-        )
+        assert found.acoustic == pytest.approx(-sum(w == "b" for w in found.text.split()), abs=1e-3)
 
 
 def test_the_context_comes_before_the_speech():
