@@ -11,10 +11,10 @@ ENV DELAYED_FUSION_CACHE=/cache/exports HF_HOME=/cache/huggingface NUMBA_CACHE_D
 VOLUME /cache
 EXPOSE 8000 8001 8002
 
-# The metrics port opens once every model is warm, and needs neither TLS nor the secret. The first
+# The metrics port opens once every model is loaded, and needs neither TLS nor the secret. The first
 # start downloads and exports the models, and builds the engine.
 HEALTHCHECK --start-period=45m --interval=10s --timeout=5s \
-    CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8002); c.request('GET', '/metrics'); exit(c.getresponse().status != 200)"]
+    CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8002); c.request('GET', '/metrics'); exit(b'delayed_fusion_ready 1' not in c.getresponse().read().splitlines())"]
 
 # It listens on loopback. Add `--host 0.0.0.0` to reach it through a published port.
 ENTRYPOINT ["delayed-fusion", "serve", "--device", "cuda", "--backend", "tensorrt"]

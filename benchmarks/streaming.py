@@ -1,4 +1,4 @@
-"""The figures of docs/streaming.md.
+"""The figures on live streams, for docs/performance.md.
 
 Each command starts a real server. With --local it decodes in this process instead, where runs
 that make the same windows share the encoder's outputs.

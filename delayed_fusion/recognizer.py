@@ -26,7 +26,7 @@ from delayed_fusion.stream_decoder import DecoderFactory, EncodingQueue, StreamD
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion.windowing.windower import Windower
 
-# Of a file, this many chunks are read before their turn, so that the encoder has work.
+# Of a file, this many chunks are read ahead of the search, so that the encoder has work.
 _CHUNKS_AHEAD = 6
 EncodeFunction = Callable[[Floats, int], Floats]
 
@@ -88,9 +88,9 @@ class Recognizer(Engine):
             for index, audio in enumerate(audios)
         )
         # Half are searched at a time, so that the encoder has the other half to work on.
-        return self._take_turns(jobs, in_flight, (in_flight + 1) // 2 if reads_ahead else in_flight)
+        return self._run_rounds(jobs, in_flight, (in_flight + 1) // 2 if reads_ahead else in_flight)
 
-    def _take_turns(
+    def _run_rounds(
         self, waiting: Iterator["_Job"], in_flight: int, at_once: int
     ) -> Iterator[Transcript | DelayedFusionError]:
         """Who shares an LLM call depends on no timing, so a run can be repeated exactly."""
@@ -101,18 +101,20 @@ class Recognizer(Engine):
             running += started
             for job in running:
                 job.read_ahead()
-            turn, rest = running[:at_once], running[at_once:]
-            outcomes = drive([job.decode_next() for job in turn], self._score)
-            for job, outcome in zip(turn, outcomes, strict=True):
+            searched, rest = running[:at_once], running[at_once:]
+            outcomes = drive([job.decode_next() for job in searched], self._score)
+            for job, outcome in zip(searched, outcomes, strict=True):
                 job.record(outcome)
-            running = [job for job in rest + turn if job.result is None]
+            running = [job for job in rest + searched if job.result is None]
             while unreported and (result := unreported[0].result) is not None:
                 unreported.popleft()
                 yield result
 
     def _start_encoding(self, options: Options, window: Window) -> Future[Encoded]:
+        # Features are made here, so that the pool's threads do nothing but keep the encoder busy.
+        inputs = self.manifest.model.encoder_inputs(window, options)
+
         def encode() -> Encoded:
-            inputs = self.manifest.model.encoder_inputs(window, options)
             return {name: self._encoders[name](*features) for name, features in inputs.items()}
 
         if self._pool:
@@ -161,7 +163,7 @@ class LocalSession(Session):
 
 
 class _Job:
-    """One input of `transcribe_many`. An error in reading it is raised when its turn comes."""
+    """One input of `transcribe_many`. An error in reading it comes after the chunks before it."""
 
     def __init__(
         self,

@@ -57,7 +57,9 @@ _SLOT = np.dtype(
         ("error", "S512"),
     ]
 )
-_METER = np.dtype([("since", "f8"), ("busy_seconds", "f8"), ("batches", "i8"), ("rows", "i8")])
+_METER = np.dtype(  # Each by its own process.
+    [("since", "f8"), ("moved_at", "f8"), ("busy_seconds", "f8"), ("batches", "i8"), ("rows", "i8")]
+)
 
 
 class Board:
@@ -101,21 +103,26 @@ class Board:
         demand = self.slots["live_demand"][:count][self.active(count)].sum()
         return float(demand * self.server["encoder_cost"])
 
-    def meter(self, name: str) -> "Meter":
-        """A new meter for this process. Several processes may use one name."""
-        return Meter(_map(self.folder / f"meter.{name}.{os.getpid()}", _METER, 1)[0])
+    def meter(self, name: str, queues: bool = False) -> "Meter":
+        """A new meter for this process. Several processes may use one name.
+
+        If the work `queues` behind other work of that name, it is not stuck while any of that ends.
+        """
+        return Meter(_map(self.folder / f"meter.{name}.{os.getpid()}", _METER, 1)[0], queues)
 
     def work(self) -> dict[str, Work]:
         """The totals of the meters, by name."""
         totals: dict[str, Float64s] = {}
         for name, row in self._read_meters():
-            totals[name] = totals.get(name, 0) + np.array(row.item()[1:])
+            totals[name] = totals.get(name, 0) + np.array(row.item()[2:])
         return {name: Work(busy, int(n), int(rows)) for name, (busy, n, rows) in totals.items()}
 
     def longest_wait(self) -> tuple[float, str]:
-        """For how long the oldest unfinished piece of work has been under way, and what it is."""
-        starts = [(float(row["since"]), name) for name, row in self._read_meters()]
-        since, name = min((start for start in starts if start[0]), default=(np.inf, ""))
+        """The longest time for which any unfinished work has made no progress, and its name."""
+        meters = [(name, *row.item()[:2]) for name, row in self._read_meters()]
+        moved_at = {name: moved for name, _, moved in sorted(meters, key=lambda meter: meter[2])}
+        stuck = ((max(since, moved_at[name]), name) for name, since, _ in meters if since)
+        since, name = min(stuck, default=(np.inf, ""))
         return max(0.0, time.monotonic() - since), name
 
     def _read_meters(self) -> Iterator[tuple[str, Any]]:
@@ -168,8 +175,8 @@ class Slot:
 class Meter:
     """Counts a model's work, and shows since when its oldest unfinished piece has been running."""
 
-    def __init__(self, row: Any) -> None:
-        self._row = row
+    def __init__(self, row: Any, queues: bool) -> None:
+        self._row, self._queues = row, queues
         self._lock = threading.Lock()
         self._starts: list[float] = []
         self._counted_until = 0.0
@@ -188,6 +195,7 @@ class Meter:
                 self._row["busy_seconds"] += now - max(self._starts[0], self._counted_until)
                 self._row["batches"] += rows > 0
                 self._row["rows"] += rows
+                self._row["moved_at"] = now if self._queues else 0.0
                 self._counted_until = now
                 self._starts.remove(started)
                 self._row["since"] = self._starts[0] if self._starts else 0.0

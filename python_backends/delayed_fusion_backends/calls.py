@@ -22,7 +22,7 @@ from delayed_fusion_backends.tensors import Request, text_tensor
 
 
 def check_internal(request: Request, board: Board) -> None:
-    """Refuse a client's own call to an inner model, which would get past admission and turns."""
+    """Refuse a client's own call to an inner model, which would get past admission."""
     if not hmac.compare_digest(request.request_id().encode(), board.server["key"]):
         raise RequestError(f"this model serves only the server's own: call {MODEL!r}")
 
@@ -68,7 +68,7 @@ class RemoteEncoder:
     def __init__(self, board: Board, name: str, shape: EncoderShape) -> None:
         self._board, self._name = board, name
         self._outputs = shape.output_name, "FRAMES"
-        self._meter = board.meter(f"a call to {name}")
+        self._meter = board.meter(f"a call to {name}", queues=True)
 
     def __call__(self, window: EncoderInput) -> Floats:
         inputs = {"FEATURES": window.features[None], "LENGTH": np.full((1, 1), window.length, "i4")}
@@ -80,7 +80,7 @@ class RemoteEncoder:
 class RemoteLlm:
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._meter = board.meter("a call to llm")
+        self._meter = board.meter("a call to llm", queues=True)
 
     def __call__(self, requests: Sequence[ScoreRequest]) -> list[Scores]:
         with self._meter.working():

@@ -104,7 +104,8 @@ class EncoderPool:
         if not self._by_arrival:
             return None
         oldest, now = self._by_arrival[0], time.monotonic()
-        starved = now - max(self._undue_at, oldest.queued_at) > STARVATION_SECONDS
+        passed_over = now - max(self._undue_at, oldest.queued_at)
+        starved = passed_over > STARVATION_SECONDS and not self._running_undue
         if self._by_due and self._by_due[0].due <= now and not starved:
             return self._by_due[0]
         # While anyone speaks live, one worker is kept for that, so that it waits for no file.

@@ -14,6 +14,7 @@ from delayed_fusion.windowing.window import Cut
 from delayed_fusion_backends import metrics
 from delayed_fusion_backends.admission import Admission
 from delayed_fusion_backends.background import start_thread
+from delayed_fusion_backends.board import Health
 from delayed_fusion_backends.calls import end_sequence
 from delayed_fusion_backends.messages import pack_cut
 from delayed_fusion_backends.streams import SequenceId, Stream, Streams
@@ -59,7 +60,7 @@ class FrontendModel:
             "streams_evicted",
         )
         self._gauges = metrics.Gauges()
-        self._gauges.set(live_load_ratio=0, live_lag_ratio=0)
+        self._gauges.set(ready=1, live_load_ratio=0, live_lag_ratio=0)
         self._report()
         self._threads = start_thread(self._sweep), start_thread(self._end_sequences)
 
@@ -121,7 +122,8 @@ class FrontendModel:
             with self._lock:
                 self._streams.sweep()
                 load, lag = self._admission.live_load, self._admission.live_lag
-                self._gauges.set(live_load_ratio=load, live_lag_ratio=lag)
+                ready = float(self._board.server["health"] == Health.READY)
+                self._gauges.set(ready=ready, live_load_ratio=load, live_lag_ratio=lag)
                 self._report()
 
     def _end_sequences(self) -> None:

@@ -14,6 +14,7 @@ from delayed_fusion.wire import METRIC_PREFIX
 
 # Prometheus's convention gives the kind: a counter ends in _total.
 _DESCRIPTIONS = {
+    "ready": "1, or 0 while the server drains or a model hangs",
     "live_streams": "Streams that have started, and have not ended or failed",
     "audio_seconds_total": "Audio received",
     "chunks_received_total": "Chunks that have reached the frontend",

@@ -1,6 +1,6 @@
-"""Gives all streams' searches their turns, in one thread that never waits for a model.
+"""Interleaves all streams' searches, in one thread that never waits for a model.
 
-A turn resumes each stream that can go on for one slice of work, and then sends the requests that
+A round resumes each stream that can go on for one slice of work, and then sends the requests that
 are waiting to the LLM. Urgent streams go first, and then those that have used the least.
 """
 
@@ -27,8 +27,8 @@ from delayed_fusion_backends.board import Board, Health, Slot
 from delayed_fusion_backends.capacity import LiveLag
 from delayed_fusion_backends.fairness import Pace, SearchCredit
 
-# In one turn, streams that are not urgent get no new slice after this long.
-TURN_SECONDS = 0.02
+# In one round, streams that are not urgent get no new slice after this long.
+ROUND_SECONDS = 0.02
 # They stay out of the LLM calls of urgent streams, until they have waited this long.
 LLM_PATIENCE_SECONDS = 1.0
 MAX_LLM_REQUESTS = 256
@@ -117,7 +117,7 @@ class Scheduler:
                 sweep_at = time.monotonic() + SWEEP_SECONDS
             if self._ready:
                 with self._meter.working(len(self._ready)):
-                    self._take_turn()
+                    self._run_round()
             if self._asking and not self._llm_is_busy:
                 self._call_llm()
         for stream in list(self._streams.values()):
@@ -129,12 +129,12 @@ class Scheduler:
         for _ in range(self._events.qsize()):
             self._events.get()()
 
-    def _take_turn(self) -> None:
+    def _run_round(self) -> None:
         began = time.monotonic()
         for stream in sorted(self._ready, key=lambda stream: stream.rank(began)):
             if not stream.is_urgent(now := time.monotonic()):
                 stream.timed_from = None
-                if now - began > TURN_SECONDS:
+                if now - began > ROUND_SECONDS:
                     return
             self._resume(stream, self._ready.pop(stream))
             stream.credit.spend(time.monotonic() - now, now)

@@ -87,6 +87,7 @@ def test_readiness_follows_a_stopped_encoder_and_its_client_moves_on(
         (encoder := instance(hanging.process.pid, "encoder_0_0")).suspend()
         wait_until(lambda: not is_ready(hanging.url))
         assert http_status(hanging, "/v2/health/ready") != 200
+        wait_until(lambda: hanging.metrics()["ready"] == 0)
         with pytest.raises(grpc.InferenceServerException, match="has hung"):
             Stream(hanging.url).send(CLIPS[1])
         encoder.resume()

@@ -38,7 +38,8 @@ class Supervisor:
         self.failure: ServerError | None = None
         self._process, self._board, self._endpoints = process, board, endpoints
         self._hang_seconds = hang_seconds
-        self._running_at = time.monotonic()  # When every process was last seen to run.
+        # When every model's process was last seen to run, and when Triton last answered.
+        self._running_at = self._answered_at = time.monotonic()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -73,18 +74,16 @@ class Supervisor:
                 raise ServerError(f"the process of the model {name} has died")
 
     def _is_hung(self) -> bool:
+        now = time.monotonic()
         stopped = [n for n, p in self.models.items() if _status(p) == psutil.STATUS_STOPPED]
-        if not self._endpoints.is_live():
-            stopped.append("tritonserver")
-        if not stopped:
-            self._running_at = time.monotonic()
-        stopped_for = time.monotonic() - self._running_at
-        waited, work = self._board.longest_wait()
-        if stopped_for > self._hang_seconds:
+        self._running_at = self._running_at if stopped else now
+        self._answered_at = now if self._endpoints.is_live() else self._answered_at
+        if now - self._running_at > self._hang_seconds:
             raise ServerError(f"{stopped[0]} has been stopped for {self._hang_seconds:g} s")
+        waited, work = max(self._board.longest_wait(), (now - self._answered_at, "tritonserver"))
         if waited > self._hang_seconds:
             raise ServerError(f"{work} has hung for {self._hang_seconds:g} s")
-        return stopped_for > _STOPPED_SECONDS or waited > self._hang_seconds / 2
+        return now - self._running_at > _STOPPED_SECONDS or waited > self._hang_seconds / 2
 
 
 def model_processes(server: "subprocess.Popen[str]") -> dict[str, psutil.Process]:
