@@ -119,7 +119,9 @@ class Board:
 
     def longest_wait(self) -> tuple[float, str]:
         """The longest time for which any unfinished work has made no progress, and its name."""
-        meters = [(name, *row.item()[:2]) for name, row in self._read_meters()]
+        meters = [
+            (name, float(m["since"]), float(m["moved_at"])) for name, m in self._read_meters()
+        ]
         moved_at = {name: moved for name, _, moved in sorted(meters, key=lambda meter: meter[2])}
         stuck = ((max(since, moved_at[name]), name) for name, since, _ in meters if since)
         since, name = min(stuck, default=(np.inf, ""))

@@ -20,6 +20,8 @@ from delayed_fusion_backends.capacity import LIVE_WINDOW_SECONDS
 SequenceId = int | str
 # A live stream's demand starts as that of unbroken speech, and follows this much of its audio.
 _DEMAND_SECONDS = 60
+_ID_TAKEN = "two streams have used this sequence id: choose each id at random"
+_KEPT_CAUSE_CHARACTERS = 500
 
 
 class Stream:
@@ -98,7 +100,10 @@ class Streams:
 
     def start(self, key: SequenceId, options_json: str | bytes, whole: bool) -> Stream:
         """Admit a stream. One that comes `whole`, in one request, cannot be mixed with another."""
-        self._claim(key, whole)
+        if self._open_stream(key):  # Nothing would tell their chunks apart, so neither goes on.
+            self.fail(key, RequestError(_ID_TAKEN), unaware=math.inf)
+        if (barred := self._is_barred(key)) and not whole:
+            raise RequestError(_ID_TAKEN)
         options = self._manifest.resolve(Options.from_json(options_json))
         demand = LIVE_WINDOW_SECONDS / options.step_seconds if options.stream else 0.0
         index = self._admission.make_room(demand)
@@ -107,6 +112,8 @@ class Streams:
         slot = Slot.take(self._board, index, demand)
         stream = Stream(key, options, self._manifest.model.windower(options), slot, demand)
         self._sending[key] = self._by_slot[slot.index] = stream
+        if not barred:
+            self._failed.pop(key, None)
         return stream
 
     def get(self, key: SequenceId) -> Stream:
@@ -149,17 +156,12 @@ class Streams:
         while self._failed and next(iter(self._failed.values())).since < oldest:
             self._failed.popitem(last=False)
 
-    def _claim(self, key: SequenceId, whole: bool) -> None:
-        """Nothing tells apart the chunks of two streams with one id, so neither may go on."""
-        taken = RequestError("two streams have used this sequence id: choose each id at random")
-        if self._open_stream(key):
-            self.fail(key, taken, unaware=math.inf)
-        if failure := self._failed.get(key):
-            recent = time.monotonic() - failure.since < 2 * self._limits.max_idle_seconds
-            if not (failure.unaware and recent):
-                del self._failed[key]
-            elif not whole:
-                raise taken
+    def _is_barred(self, key: SequenceId) -> bool:
+        """Whether a client that has not been told of a failure may still send under this id."""
+        if not (failure := self._failed.get(key)):
+            return False
+        recent = time.monotonic() - failure.since < 2 * self._limits.max_idle_seconds
+        return bool(failure.unaware) and recent
 
     def _open_stream(self, key: SequenceId) -> Stream | None:
         if (stream := self._sending.get(key)) and not stream.slot.is_open:
@@ -180,5 +182,5 @@ class Streams:
 
 
 def _copy(error: DelayedFusionError) -> DelayedFusionError:
-    """Without the traceback, which holds the audio."""
-    return type(error)(*error.args)
+    """Without the traceback, which holds the audio, or all of a long name that a client gave."""
+    return type(error)(str(error)[:_KEPT_CAUSE_CHARACTERS])

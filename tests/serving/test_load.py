@@ -192,8 +192,11 @@ def test_more_failed_streams_than_triton_has_places_hold_up_nobody(
     recipe = tiny_recipe.model_copy(update={"max_streams": 4, "llm": "none"})
     with Server(cached_export(recipe)) as small, Client(small.url, 15, resume_seconds=0) as client:
         assert all(flood(small.url, 150, {"beem": 1}))
-        for _ in range(100):
-            assert "cannot be spelled" in str(*flood(small.url, 1, {"hotwords": ["4x4"]}))
+        for _ in range(100):  # The search has seen this id, and the next stream with it has not.
+            first = Stream(small.url, {"hotwords": ["4x4"]})
+            for stream in (first, Stream(first.triton, {"beem": 1}, first.id)):
+                with pytest.raises(grpc.InferenceServerException, match="RequestError"):
+                    stream.send(silence(0.01))
         assert client.transcribe(CLIPS[1]).text
 
 
