@@ -19,8 +19,9 @@ from common import row, wer
 from delayed_fusion import Options
 from delayed_fusion.audio import read_audio
 from delayed_fusion.evaluation.datasets import read_dataset
+from delayed_fusion.wire import unpack_error
 from delayed_fusion_cli.triton.server import Server
-from delayed_fusion_client import Client
+from delayed_fusion_client import BusyError, Client
 from delayed_fusion_export import cached_export
 
 SAMPLES = read_dataset(Path(__file__).parents[1] / "samples/manifest.jsonl")
@@ -79,7 +80,8 @@ def main(minutes: int = 20, workers: int = 4, rest_seconds: float = 1.0) -> None
             try:
                 counts[draw.choice([good, good, abandoned, malformed])(server.url, draw)] += 1
             except Exception as error:
-                counts[f"failed: {error}"] += 1
+                busy = isinstance(unpack_error(str(error)) or error, BusyError)
+                counts["refused as busy" if busy else f"failed: {error}"] += 1
             time.sleep(draw.uniform(0, 2 * rest_seconds))
 
     with Server(cached_export()) as server, ThreadPoolExecutor(workers) as pool:

@@ -67,8 +67,7 @@ class Admission:
         return min(max(0, count - 1), 1 + count // 10)
 
     def _live_streams(self) -> int:
-        count = self._limits.max_streams
-        return np.count_nonzero(self._board.slots["live_demand"][:count][self._board.active(count)])
+        return len(self._board.live_demands(self._limits.max_streams))
 
     def _check_live_load(self, demand: float) -> None:
         """The lag shows an overload only once it has begun, so a burst is judged by its cost."""

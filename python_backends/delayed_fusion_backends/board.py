@@ -26,6 +26,8 @@ from delayed_fusion.repository.deployment import MAX_SEARCH_INSTANCES, MAX_STREA
 from delayed_fusion.wire import QUIET_SECONDS, Work, pack_error, unpack_error
 
 Table = NDArray[Any]
+# Longer than any live step, and than our client ever waits. After it, a stream reserves nothing.
+_LIVE_QUIET_SECONDS = 4
 
 
 class Health(IntEnum):
@@ -94,14 +96,21 @@ class Board:
         quiet = time.monotonic() - np.maximum(slots["heard_at"], slots["worked_at"])
         return np.where(slots["closed"] == slots["ticket"], np.nan, quiet)
 
-    def active(self, count: int = MAX_STREAMS) -> NDArray[np.bool_]:
+    def active(self) -> NDArray[np.bool_]:
         """Which slots hold a stream that has lately sent something, or has work in hand."""
-        return self.quiet_seconds(count) < QUIET_SECONDS
+        return self.quiet_seconds() < QUIET_SECONDS
+
+    def live_demands(self, count: int = MAX_STREAMS) -> Float64s:
+        """The demand of each live stream that is still sending."""
+        demands = self.slots["live_demand"][:count]
+        sending: Float64s = demands[
+            (demands > 0) & (self.quiet_seconds(count) < _LIVE_QUIET_SECONDS)
+        ]
+        return sending
 
     def live_load(self, count: int = MAX_STREAMS) -> float:
-        """The share of the encoder's time that the active live streams need."""
-        demand = self.slots["live_demand"][:count][self.active(count)].sum()
-        return float(demand * self.server["encoder_cost"])
+        """The share of the encoder's time that live streams need."""
+        return float(self.live_demands(count).sum() * self.server["encoder_cost"])
 
     def meter(self, name: str, queues: bool = False) -> "Meter":
         """A new meter for this process. Several processes may use one name.
