@@ -16,14 +16,14 @@ from delayed_fusion.results import Update
 from delayed_fusion.search.protocol import Encoded
 from delayed_fusion.stream_decoder import DecoderFactory
 from delayed_fusion.windowing.window import Window
-from delayed_fusion.wire import pack_update
+from delayed_fusion.wire import pack_error, pack_update
 from delayed_fusion_backends import metrics
 from delayed_fusion_backends.background import start_thread
 from delayed_fusion_backends.board import Slot
 from delayed_fusion_backends.calls import RemoteEncoder, RemoteLlm
 from delayed_fusion_backends.capacity import EncoderCost
 from delayed_fusion_backends.encoder_pool import EncoderPool, Job
-from delayed_fusion_backends.messages import CutMessage, unpack_cut
+from delayed_fusion_backends.messages import FAILURE_PREFIX, CutMessage, unpack_cut
 from delayed_fusion_backends.scheduler import Chunk, Scheduler
 from delayed_fusion_backends.tensors import (
     Reply,
@@ -91,7 +91,8 @@ class BeamSearchModel:
                 self._to_watch.sendto(b"%d" % message.slot, self._board.watch_address)
         self._counts.add(chunks_answered=1)
         if isinstance(result, DelayedFusionError):
-            reply(refuse(result))
+            # Triton 2.51 can crash if a step fails while another runs, so the last step does it.
+            reply(respond(TEXT="-", PARTIAL="-", RESULT=FAILURE_PREFIX + pack_error(result)))
             return
         now = result.stats.audio_seconds + time.time() - message.made_at
         for word in result.words if live else ():

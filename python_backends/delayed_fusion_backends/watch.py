@@ -18,9 +18,19 @@ import numpy as np
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.repository.deployment import MAX_STREAMS, WATCH_SECONDS
+from delayed_fusion.wire import OUTPUTS, unpack_error
 from delayed_fusion_backends.background import start_thread
 from delayed_fusion_backends.board import Slot
-from delayed_fusion_backends.tensors import Reply, Request, array, own_board, respond, scalar
+from delayed_fusion_backends.messages import FAILURE_PREFIX
+from delayed_fusion_backends.tensors import (
+    Reply,
+    Request,
+    array,
+    own_board,
+    refuse,
+    respond,
+    scalar,
+)
 
 _SWEEP_SECONDS = 0.1
 
@@ -70,7 +80,12 @@ class WatchModel:
                 until = time.monotonic() + WATCH_SECONDS[step]
                 self._held[slot.index].append(_Held(slot, chunk, step, until, reply))
                 return
-        reply(respond(RESULT=np.array([[result]], object)) if result else respond(TICKET=ticket))
+        if not result:
+            reply(respond(TICKET=ticket))
+        elif (text := result.decode(errors="replace")).startswith(FAILURE_PREFIX):
+            reply(refuse(unpack_error(text) or RequestError(text)))
+        else:
+            reply(respond(**{name: array(request, name) for name in OUTPUTS}))
 
     def _release_when_due(self) -> None:
         sweep_at = 0.0
