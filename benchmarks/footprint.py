@@ -38,7 +38,11 @@ def main(manifest: Path) -> None:
     with Server(cached_export()) as server, Client(server.url) as client:
         row("on a server, s", command_seconds("--url", server.url))
         transcribe(client, [utterance.audio for utterance in read_dataset(manifest)], Options())
-        processes = [psutil.Process(), psutil.Process(server.process.pid), *server.models.values()]
+        processes = [
+            psutil.Process(),
+            psutil.Process(server.process.pid),
+            *server.children.values(),
+        ]
         row("resident, MB", sum(process.memory_info().rss for process in processes) // 2**20)
 
 

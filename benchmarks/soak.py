@@ -1,10 +1,11 @@
-"""Runs good, abandoned and malformed streams against one server, and fails if it suffers.
+"""Runs good and bad clients against one server, and fails if it suffers.
 
 python benchmarks/soak.py [--minutes 20]
 """
 
 import random
 import secrets
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,7 @@ def good(url: str, draw: random.Random) -> str:
     return "good" if wer([SAMPLES[index].reference], [text]) <= 25 else f"failed: {text}"
 
 
-def raw(url: str, samples: np.ndarray, options: bytes) -> None:
+def raw(url: str, samples: np.ndarray, options: bytes, deadline: float = 100) -> None:
     """A first chunk, and then nothing: no END, and no goodbye."""
     inputs = [
         grpc.InferInput("AUDIO", [1, len(samples)], "FP32").set_data_from_numpy(samples[None]),
@@ -54,12 +55,21 @@ def raw(url: str, samples: np.ndarray, options: bytes) -> None:
     ]
     with grpc.InferenceServerClient(url) as client:
         flags = {"sequence_id": secrets.randbits(62) + 1, "sequence_start": True}
-        client.infer("transcribe", inputs, client_timeout=100, **flags)
+        client.infer("transcribe", inputs, client_timeout=deadline, **flags)
 
 
 def abandoned(url: str, draw: random.Random) -> str:
     raw(url, draw.choice(CLIPS)[:40_000], draw.choice([b"{}", b'{"stream": true}']))
     return "abandoned"
+
+
+def cancelled(url: str, draw: random.Random) -> str:
+    try:
+        raw(url, np.concatenate(CLIPS), b"{}", deadline=10 ** draw.uniform(-3, 0.5))
+    except grpc.InferenceServerException as error:
+        if "DEADLINE" not in error.status():
+            raise
+    return "cancelled"
 
 
 def malformed(url: str, draw: random.Random) -> str:
@@ -73,12 +83,13 @@ def malformed(url: str, draw: random.Random) -> str:
 
 def main(minutes: int = 20, workers: int = 4, rest_seconds: float = 1.0) -> None:
     counts, megabytes = Counter(), []
+    behaviours = [good, good, abandoned, cancelled, malformed]
 
     def work(seed: int) -> None:
         draw = random.Random(seed)
         while time.monotonic() < deadline:
             try:
-                counts[draw.choice([good, good, abandoned, malformed])(server.url, draw)] += 1
+                counts[draw.choice(behaviours)(server.url, draw)] += 1
             except Exception as error:
                 busy = isinstance(unpack_error(str(error)) or error, BusyError)
                 counts["refused as busy" if busy else f"failed: {error}"] += 1
@@ -87,10 +98,13 @@ def main(minutes: int = 20, workers: int = 4, rest_seconds: float = 1.0) -> None
     with Server(cached_export()) as server, ThreadPoolExecutor(workers) as pool:
         deadline = time.monotonic() + 60 * minutes
         pool.map(work, range(workers))
-        processes = [psutil.Process(server.process.pid), *server.models.values()]
+        processes = [psutil.Process(server.process.pid), *server.children.values()]
         row("minute", "MB", "live streams", "streams so far")
         for minute in range(1, minutes + 1):
             time.sleep(60)
+            if server.process.poll() is not None:
+                deadline = 0
+                sys.exit(f"The server has died:\n{''.join(server.log)}")
             megabytes.append(sum(p.memory_full_info().pss for p in processes) // 2**20)
             row(minute, megabytes[-1], round(server.metrics()["live_streams"]), dict(counts))
     growth = megabytes[-1] / megabytes[int(WARM_UP_SHARE * (minutes - 1))] - 1

@@ -101,6 +101,13 @@ def pack_error(error: DelayedFusionError) -> str:
     return f"{_CODE_OF.get(type(error), 'ServerError')}: {error}"
 
 
+def grpc_status(error: DelayedFusionError) -> str:
+    """The name of the status with which a plain call fails."""
+    if isinstance(error, BusyError | UnavailableError):
+        return "UNAVAILABLE"
+    return "INVALID_ARGUMENT" if isinstance(error, RequestError) else "INTERNAL"
+
+
 def unpack_error(message: str) -> DelayedFusionError | None:
     """The error that a message from the server stands for, if it is a known one."""
     if coded := _CODED.search(message):

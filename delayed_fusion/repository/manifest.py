@@ -15,7 +15,7 @@ from delayed_fusion.repository.migrations import migrate
 from delayed_fusion.search.kinds import spec_class
 from delayed_fusion.search.protocol import ModelSpec
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Manifest(BaseModel, frozen=True):

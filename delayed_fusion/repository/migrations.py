@@ -41,4 +41,5 @@ def _from_2(fields: Fields) -> Fields:
     }
 
 
+# Formats 3 and 4 differ only in their Triton configs.
 _STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2]

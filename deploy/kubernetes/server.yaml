@@ -23,7 +23,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: server
-          image: delayed-fusion:0.3.0 # Push the image, and put its name here.
+          image: delayed-fusion:0.4.0 # Push the image, and put its name here.
           args: ["--host", "0.0.0.0", "--drain-seconds", "120"]
           env:
             - name: DELAYED_FUSION_SECRET

@@ -14,8 +14,8 @@ _WATCH_STEP = """\
   step {{
     model_name: "watch"
     model_version: -1
-    input_map {{ key: "TICKET" value: "ticket_{}" }}
-    output_map {{ key: "TICKET" value: "ticket_{}" }}
+    input_map {{ key: "ANSWER" value: "answer_{}" }}
+    output_map {{ key: "ANSWER" value: "answer_{}" }}
   }}"""
 _PYTHON_ENCODER_BATCH = 16
 
@@ -23,7 +23,7 @@ _PYTHON_ENCODER_BATCH = 16
 def repository_texts(manifest: Manifest) -> dict[str, str]:
     """The text of each file that is not a model's own, by its path in the repository."""
     deployment = manifest.deployment
-    steps = len(WATCH_SECONDS) + 1
+    steps = len(WATCH_SECONDS) - 1  # The search makes the first wait.
     values = {
         "llm_placement": _placement(manifest, deployment.llm_devices),
         "search_instances": deployment.search_instances,
@@ -32,7 +32,7 @@ def repository_texts(manifest: Manifest) -> dict[str, str]:
         "slots": deployment.max_streams + 2 * deployment.max_failed_streams,
         "idle_microseconds": round(1e6 * deployment.triton_idle_seconds),
         "watch_steps": "\n".join(_WATCH_STEP.format(step, step + 1) for step in range(steps)),
-        "last_ticket": steps,
+        "last_answer": steps,
     }
     models = ["frontend", "beam_search", "watch", "status", *["llm"] * bool(manifest.llm_spec)]
     paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]

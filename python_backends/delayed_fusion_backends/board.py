@@ -28,6 +28,8 @@ from delayed_fusion.wire import QUIET_SECONDS, Work, pack_error, unpack_error
 Table = NDArray[Any]
 # Longer than any live step, and than our client ever waits. After it, a stream reserves nothing.
 _LIVE_QUIET_SECONDS = 4
+# A chunk that has not come from the frontend to the search by then was cancelled on the way.
+_TRANSIT_SECONDS = 3
 
 
 class Health(IntEnum):
@@ -50,10 +52,11 @@ _SEARCH = np.dtype(  # Each by its own instance.
 )
 _SLOT = np.dtype(
     [
-        ("ticket", "i8"),  # By the frontend, as are the next two. It names the slot's stream.
+        ("ticket", "i8"),  # By the frontend, as are the next three. It names the stream.
         ("heard_at", "f8"),
         ("live_demand", "f8"),  # Seconds of windows for each second of audio, or 0 for a file.
-        ("answered", "i8"),  # By the search, as is the next.
+        ("chunks_cut", "i8"),
+        ("chunks_taken", "i8"),  # By the search, as is the next.
         ("worked_at", "f8"),
         ("closed", "i8"),  # The ticket, from whoever ends the stream, with the error if it failed.
         ("error", "S512"),
@@ -76,7 +79,6 @@ class Board:
         self.server = _map(self.folder / "server", _SERVER, 1)[0]
         self.searches = _map(self.folder / "searches", _SEARCH, MAX_SEARCH_INSTANCES)
         self.slots = _map(self.folder / "slots", _SLOT, MAX_STREAMS)
-        self.watch_address = str(self.folder / "watch")
         self._meters: dict[str, Any] = {}
 
     def remove(self) -> None:
@@ -98,7 +100,8 @@ class Board:
 
     def active(self) -> NDArray[np.bool_]:
         """Which slots hold a stream that has lately sent something, or has work in hand."""
-        return self.quiet_seconds() < QUIET_SECONDS
+        in_transit = self.slots["chunks_cut"] > self.slots["chunks_taken"]
+        return self.quiet_seconds() < np.where(in_transit, _TRANSIT_SECONDS, QUIET_SECONDS)
 
     def live_demands(self, count: int = MAX_STREAMS) -> Float64s:
         """The demand of each live stream that is still sending."""
@@ -154,7 +157,7 @@ class Slot:
     @classmethod
     def take(cls, board: Board, index: int, live_demand: float) -> "Slot":
         ticket = secrets.randbits(62) + 1
-        board.slots[index] = ticket, time.monotonic(), live_demand, 0, 0.0, 0, b""
+        board.slots[index] = ticket, time.monotonic(), live_demand, 0, 0, 0.0, 0, b""
         return cls(board, index, ticket)
 
     @property
@@ -168,10 +171,6 @@ class Slot:
         row = self.board.slots[self.index]
         message = row["error"].decode(errors="ignore") if row["ticket"] == self.ticket else ""
         return unpack_error(message) or UnavailableError("the server has dropped this stream")
-
-    def is_waiting(self, chunk: int) -> bool:
-        """Whether the chunk with this index has yet to be answered."""
-        return self.is_open and bool(self.board.slots[self.index]["answered"] <= chunk)
 
     def write(self, **fields: object) -> None:
         if self.is_open:

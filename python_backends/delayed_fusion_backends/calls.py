@@ -60,7 +60,11 @@ def end_sequence(board: Board, key: SequenceId, searched: bool) -> None:
     if searched:
         with suppress(ModelError, UnavailableError):
             call(
-                board, "beam_search", {"SAMPLES": silence, "CUT": text_tensor("")}, ["TEXT"], **end
+                board,
+                "beam_search",
+                {"SAMPLES": silence, "CUT": text_tensor("")},
+                ["ANSWER"],
+                **end,
             )
 
 

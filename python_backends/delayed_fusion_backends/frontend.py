@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Mapping
 
-import numpy as np
-
 from delayed_fusion.errors import BusyError, DelayedFusionError, ExpiredError, ModelError
 from delayed_fusion.repository.manifest import FORMAT_VERSION, Manifest
 from delayed_fusion.windowing.window import Cut
@@ -113,9 +111,7 @@ class FrontendModel:
             options=None if cut.index else stream.options,
             made_at=time.time(),
         )
-        step = 0 if cut.windows else -1  # A chunk with no window is not worth watching.
-        ticket = np.array([[slot.index, slot.ticket, cut.index, step]], np.int64)
-        return respond(CUT=message, SAMPLES=samples[None], TICKET=ticket)
+        return respond(CUT=message, SAMPLES=samples[None])
 
     def _sweep(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):

@@ -17,8 +17,6 @@ from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion.wire import MODEL
 
 SCORE_OUTPUTS = "LOG_PROBS", "COST", "ERROR"
-FAILURE_PREFIX = "failed "
-"""Starts a RESULT from the search that holds an error, and no update."""
 
 
 class CutMessage(BaseModel):

@@ -228,7 +228,7 @@ class Scheduler:
         if chunk.cut.windows and stream.timed_from and stream.is_urgent(now):
             steps = stream.options.step_seconds * len(chunk.cut.windows)
             self._lag.observe((now - stream.timed_from) / steps)
-        stream.slot.write(worked_at=now, answered=chunk.cut.index + 1)
+        stream.slot.write(worked_at=now)
         if chunk.cut.last:  # Before the reply, so that the client's next stream finds room.
             self._end(stream, None)
         chunk.reply(result, stream.options.stream)

@@ -52,7 +52,9 @@ class Stream:
             encoded = sum(len(window.samples) for window in cut.windows) / SAMPLE_RATE
             self._demand *= math.exp(-seconds / _DEMAND_SECONDS)
             self._demand += encoded / max(_DEMAND_SECONDS, seconds)
-        self.slot.write(heard_at=time.monotonic(), live_demand=self._demand)
+        self.slot.write(
+            heard_at=time.monotonic(), live_demand=self._demand, chunks_cut=cut.index + 1
+        )
         return cut
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from delayed_fusion.errors import BusyError, DelayedFusionError, RequestError, UnavailableError
-from delayed_fusion.wire import pack_error
+from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.wire import grpc_status, pack_error
 from delayed_fusion_backends.board import Board
 
 Request = Any
@@ -56,11 +56,7 @@ def respond(**outputs: NDArray[Any] | str) -> Response:
 
 def refuse(error: DelayedFusionError) -> Response:
     """An error for one request. An exception would fail its whole batch."""
-    status = triton.TritonError.INTERNAL
-    if isinstance(error, RequestError):
-        status = triton.TritonError.INVALID_ARG
-    elif isinstance(error, BusyError | UnavailableError):
-        status = triton.TritonError.UNAVAILABLE
+    status = getattr(triton.TritonError, grpc_status(error).replace("ARGUMENT", "ARG"))
     return triton.InferenceResponse(error=triton.TritonError(pack_error(error), status))
 
 

@@ -38,12 +38,14 @@ class Stream:
         self.options = options
         self.started = False
 
-    def request(self, chunk, end, offset=None):
+    def request(self, chunk, end, offset=None, end_turn=False):
         inputs = [tensor("AUDIO", chunk[None])]
         if self.options and not self.started:
             inputs.append(tensor("OPTIONS", np.array([[json.dumps(self.options)]], object)))
         if offset is not None:
             inputs.append(tensor("OFFSET", np.array([[offset]], np.int64)))
+        if end_turn:
+            inputs.append(tensor("END_TURN", np.array([[True]])))
         flags = {"sequence_id": self.id, "sequence_start": not self.started, "sequence_end": end}
         self.started = True
         return {"model_name": "transcribe", "inputs": inputs, **flags}

@@ -1,5 +1,6 @@
 """What goes wrong in production, on real servers. A good stream's text must survive each."""
 
+import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,8 +98,13 @@ def test_a_full_cache_changes_no_text(small, expected):
 
 def test_a_stream_that_floods_the_queue_is_refused_alone(small, expected):
     flood = Stream(small.url, {"stream": True, "latency": 1, "fusion": "none"})
-    answers = flood.burst(np.array_split(np.concatenate(CLIPS), 50))
-    assert "queue is past the limit of 100 s" in str(answers[-1])
+    first, *rest = np.array_split(np.concatenate(CLIPS), 50)
+    flood.send(first)
+    errors = queue.Queue()
+    for chunk in rest:
+        request = flood.request(chunk, end=False)
+        flood.triton.async_infer(**request, callback=lambda result, error: errors.put(error))
+    assert "queue is past the limit of 100 s" in str([str(errors.get(timeout=60)) for _ in rest])
     assert Stream(small.url).send(CLIPS[1], end=True) == expected
 
 

@@ -5,6 +5,7 @@ the server's capacity is the same on every machine, and times are in units of th
 """
 
 import queue
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -206,3 +207,25 @@ def test_abandoned_streams_give_way_to_a_new_one(server):
     with Client(server.url, timeout=15, resume_seconds=15) as client:
         assert client.transcribe(CLIPS[1]).text
     assert server.metrics()["live_streams"] == 1023
+
+
+@pytest.mark.parametrize("ids", [8, 2**62], ids=["shared ids", "own ids"])
+def test_deadlines_that_fall_as_the_answers_come_do_not_crash_the_server(running, ids):
+    """They race in Triton's handler of plain calls, and fail steps that our models never see."""
+
+    def misbehave(seed):
+        draw, triton, deadline = random.Random(seed), grpc.InferenceServerClient(running.url), 0.02
+        for _ in range(60):
+            stream = Stream(triton, {"fusion": "none"}, id=draw.randint(1, ids))
+            for end in (False, True):
+                request = stream.request(SPEECH[:800], end, end_turn=True)
+                try:
+                    triton.infer(**request, client_timeout=deadline * draw.uniform(0.5, 1.5))
+                    deadline *= 0.9
+                except grpc.InferenceServerException as error:
+                    deadline *= 1.1 if "Deadline" in str(error) else 0.9
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(misbehave, range(6)))
+    with Client(running.url, timeout=15, resume_seconds=15) as client:
+        assert client.transcribe(CLIPS[1]).text

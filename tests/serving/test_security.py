@@ -111,7 +111,7 @@ def test_bad_settings_are_refused(settings, cause):
 
 
 def test_no_command_line_shows_the_secret_or_the_admin_key(secure):
-    processes = [psutil.Process(secure.process.pid), *secure.models.values()]
+    processes = [psutil.Process(secure.process.pid), *secure.children.values()]
     shown = " ".join(word for process in processes for word in process.cmdline())
     assert "--model-repository" in shown
     assert not re.search(f"{re.escape(SECRET)}|api-key|admin-key", shown)

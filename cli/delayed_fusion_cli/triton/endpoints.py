@@ -34,10 +34,11 @@ class Endpoints:
             if security.certificate:
                 self.triton["http"] = _claim(held, (LOOPBACK, 0), "http")
 
-    def triton_flags(self) -> list[str]:
+    def triton_flags(self, grpc: Address | None = None) -> list[str]:
+        """`grpc` is where Triton listens for that, if it lies behind a relay too."""
         return [
             flag
-            for name, (host, port) in self.triton.items()
+            for name, (host, port) in (self.triton | ({"grpc": grpc} if grpc else {})).items()
             for flag in (f"--{name}-address={host}", f"--{name}-port={port}")
         ]
 

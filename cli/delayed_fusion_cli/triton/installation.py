@@ -16,6 +16,7 @@ class Installation:
     binary: Path
     backends: Path
     environment: dict[str, str]
+    needs_grpc_relay: bool = False
 
     def has(self, backend: str) -> bool:
         return (self.backends / backend).is_dir()
@@ -46,4 +47,4 @@ def find_triton(scratch: Path) -> Installation:
         os.environ.get("LD_LIBRARY_PATH"),
     ]
     environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    return Installation(home / "bin/tritonserver", scratch, environment)
+    return Installation(home / "bin/tritonserver", scratch, environment, needs_grpc_relay=True)

@@ -60,10 +60,11 @@ class Security:
             rules.append(f"{_USE}:{SECRET_KEY}={self.secret}")
         flags: list[str] = [Private(f"--grpc-restricted-protocol={rule}") for rule in rules]
         flags += [Private(f"--http-restricted-api={rule}") for rule in rules]
-        if self.certificate:
-            flags += [f"--grpc-server-cert={self.certificate}", f"--grpc-server-key={self.key}"]
-            flags.append("--grpc-use-ssl=true")
         return flags
+
+    def grpc_tls_flags(self) -> list[str]:
+        files = [f"--grpc-server-cert={self.certificate}", f"--grpc-server-key={self.key}"]
+        return [*files, "--grpc-use-ssl=true"] if self.certificate else []
 
 
 @contextmanager

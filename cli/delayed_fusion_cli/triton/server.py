@@ -1,6 +1,7 @@
 """A `tritonserver` process, from its start to the last trace of it."""
 
 import ctypes
+import json
 import os
 import re
 import secrets
@@ -17,14 +18,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
+import psutil
+
 from delayed_fusion.errors import ModelError, ServerError
 from delayed_fusion.repository.deployment import DEFAULT_HANG_SECONDS
 from delayed_fusion.repository.layout import ENGINE, PYTHON_ENCODER_CONFIG
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_backends.board import Board, Health
+from delayed_fusion_cli.triton import grpc_relay
 from delayed_fusion_cli.triton.endpoints import (
     LOOPBACK,
     READINESS_MODEL,
+    Address,
     Endpoints,
     add_readiness_model,
 )
@@ -74,14 +79,20 @@ class Server:
         with ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(TemporaryDirectory()))
             triton = find_triton(scratch)
-            self._start(self._command(triton, scratch / "repository"), triton.environment)
+            inner_grpc = None
+            if triton.needs_grpc_relay:  # A socket in a private folder, whose path must be short.
+                private = cleanup.enter_context(TemporaryDirectory(dir="/tmp"))
+                inner_grpc = f"unix:{private}/grpc", 1
+            command = self._command(triton, scratch / "repository", inner_grpc)
+            self._start(command, triton.environment)
             cleanup.callback(self._stop)
             self._await_ready()
+            relays = {"grpc_relay": self._relay_grpc(inner_grpc, cleanup)} if inner_grpc else {}
             self._supervisor = Supervisor(
-                self.process, self._board, self._endpoints, self._hang_seconds
+                self.process, relays, self._board, self._endpoints, self._hang_seconds
             )
             cleanup.callback(self._supervisor.close)
-            self.models = self._supervisor.models
+            self.children = self._supervisor.children
             if self._security.certificate:
                 public, inner = self._endpoints.public["http"], self._endpoints.triton["http"]
                 listener = cleanup.enter_context(socket.create_server(public))
@@ -119,7 +130,7 @@ class Server:
         if self._supervisor.failure:
             raise self._supervisor.failure
 
-    def _command(self, triton: Installation, links: Path) -> list[str]:
+    def _command(self, triton: Installation, links: Path, inner_grpc: Address | None) -> list[str]:
         if self._backend == "tensorrt" and not triton.has("tensorrt"):
             raise ModelError(f"{triton.binary} has no tensorrt backend: use NVIDIA's image")
         # Links also keep out a path with a space, which Triton puts in a shell command unquoted.
@@ -140,7 +151,8 @@ class Server:
             f"--exit-timeout-secs={_EXIT_SECONDS}",
             "--log-info=false",
             *self._security.triton_flags(),
-            *self._endpoints.triton_flags(),
+            *(grpc_relay.TRITON_FLAGS if inner_grpc else self._security.grpc_tls_flags()),
+            *self._endpoints.triton_flags(inner_grpc),
         ]
         if not triton.has(self._backend):
             command.append(f"--model-config-name={PYTHON_ENCODER_CONFIG}")
@@ -161,6 +173,18 @@ class Server:
         self._board = Board(self.process.pid)
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
+
+    def _relay_grpc(self, inner: Address, cleanup: ExitStack) -> psutil.Process:
+        tls = [file and str(file) for file in (self._security.certificate, self._security.key)]
+        arguments = json.dumps([self.url, "{}:{}".format(*inner), *tls])
+        command = [sys.executable, "-Pm", grpc_relay.__name__, arguments]
+        relay = cleanup.enter_context(
+            subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+        )
+        cleanup.callback(relay.kill)
+        if not (relay.stdout and relay.stdout.readline()):
+            raise ServerError(f"cannot serve gRPC on {self.url}")
+        return psutil.Process(relay.pid)
 
     def _await_ready(self) -> None:
         while self.process.poll() is None and not self._has_lost_a_model():

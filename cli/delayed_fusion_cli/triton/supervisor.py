@@ -29,11 +29,12 @@ class Supervisor:
     def __init__(
         self,
         process: "subprocess.Popen[str]",
+        relays: dict[str, psutil.Process],
         board: Board,
         endpoints: Endpoints,
         hang_seconds: float,
     ) -> None:
-        self.models = model_processes(process)
+        self.children = model_processes(process) | relays
         self.draining = False
         self.failure: ServerError | None = None
         self._process, self._board, self._endpoints = process, board, endpoints
@@ -69,13 +70,13 @@ class Supervisor:
     def _check_alive(self) -> None:
         if (status := self._process.poll()) is not None:
             raise ServerError(f"tritonserver exited with status {status}")
-        for name, process in self.models.items():
+        for name, process in self.children.items():
             if has_died(process):
-                raise ServerError(f"the process of the model {name} has died")
+                raise ServerError(f"the process of {name} has died")
 
     def _is_hung(self) -> bool:
         now = time.monotonic()
-        stopped = [n for n, p in self.models.items() if _status(p) == psutil.STATUS_STOPPED]
+        stopped = [n for n, p in self.children.items() if _status(p) == psutil.STATUS_STOPPED]
         self._running_at = self._running_at if stopped else now
         self._answered_at = now if self._endpoints.is_live() else self._answered_at
         if now - self._running_at > self._hang_seconds:
