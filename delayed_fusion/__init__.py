@@ -20,7 +20,11 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LOCAL:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LOCAL[name]}"), name)
+        try:
+            return getattr(import_module(f"{__name__}.{_LOCAL[name]}"), name)
+        except ModuleNotFoundError as error:
+            error.add_note(f"{name} needs: pip install 'delayed-fusion[local]'")
+            raise
 
 
 __all__ = [

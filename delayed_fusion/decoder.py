@@ -10,7 +10,7 @@ from delayed_fusion.fusion.driver import drive_one, no_llm
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.llm.language_model import LanguageModel
-from delayed_fusion.options import Options
+from delayed_fusion.options import Options, as_options
 from delayed_fusion.results import Stats, Transcript, text_of
 from delayed_fusion.search.ctc.search import BeamSearch
 from delayed_fusion.text.punctuation import Punctuator
@@ -32,7 +32,7 @@ class Decoder:
 
     def decode(self, log_probs: ArrayLike, options: Options | None = None) -> Transcript:
         """Decode [frames, labels] natural-log probabilities, or logits."""
-        options = (options or Options()).over_tuned(Options() if self._llm else _NO_LLM)
+        options = as_options(options).over_tuned(Options() if self._llm else _NO_LLM)
         if not self._llm and (options.fuses or options.punctuate):
             use = f"fusion {options.fusion!r}" if options.fuses else "option 'punctuate'"
             raise RequestError(f"{use} needs an LLM, and none was given")

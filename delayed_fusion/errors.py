@@ -1,12 +1,16 @@
 """Failures that a user can act on. Each message is one line that names the cause."""
 
+from delayed_fusion.results import Transcript
+
 
 class DelayedFusionError(Exception):
     """Base of every error that this package raises on purpose."""
 
 
 class AudioError(DelayedFusionError):
-    """The audio is missing, unreadable or cut off."""
+    """The audio is missing, unreadable or cut off. `transcript` is of what could be read."""
+
+    transcript: Transcript | None = None
 
 
 class RequestError(DelayedFusionError):

@@ -15,8 +15,15 @@ MAX_JSON_BYTES = 2**20
 MAX_WINDOW_SECONDS = 40
 FILE_CHUNK_SECONDS = 10.0
 IN_FLIGHT = 16  # Files at a time. Those in flight share their LLM calls.
+# A client reads a file by these, and never sends them.
+READING = ("channels", "track")
 # A client cuts its chunks by these, so an export cannot change their defaults.
-PER_STREAM = ("stream", "latency", "turn_silence", "sample_rate")
+PER_STREAM = ("stream", "latency", "turn_silence", "sample_rate", *READING)
+# An export has its own values for these, if we have tuned its model.
+TUNED = (
+    *("beam", "margin", "lm_weight", "word_bonus", "letter_bonus"),
+    *("nlm_weight", "nlm_bonus", "ctc_weight"),
+)
 
 Fusion = Literal["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
 
@@ -107,6 +114,12 @@ class Options(Checked):
     sample_rate: int = Field(
         SAMPLE_RATE, ge=4000, le=192_000, description="Rate in Hz of raw samples that you send."
     )
+    channels: Literal["auto", "mix", "split"] = Field(
+        "auto", description="Mix a file's channels, or decode each. auto parts those that differ."
+    )
+    track: int | None = Field(
+        None, ge=0, description="A file's audio track, from 0. Otherwise the first with speech."
+    )
 
     @field_validator("context")
     @classmethod
@@ -126,8 +139,8 @@ class Options(Checked):
         return terms
 
     def to_json(self) -> str:
-        """Only the fields that were given, so that the rest keep the receiver's defaults."""
-        return self.model_dump_json(exclude_unset=True)
+        """For a server: only the fields that were given, so that the rest keep its defaults."""
+        return self.model_dump_json(exclude_unset=True, exclude=set(READING))
 
     def over(self, defaults: "Options") -> "Options":
         """`defaults`, with the fields that were given here replaced."""
@@ -154,3 +167,15 @@ class Options(Checked):
     def lookahead_seconds(self) -> float:
         """Audio that the encoder must have heard past a frame before the search takes it."""
         return self.latency * 0.425 if self.stream else 2.0
+
+
+def as_options(options: object) -> Options:
+    """What a caller gave as options, or the defaults for None."""
+    if options is None:
+        return Options()
+    if not isinstance(options, Options):
+        found = type(options).__name__
+        raise RequestError(
+            f"options must be an Options, such as Options(beam=4), and not a {found}"
+        )
+    return options

@@ -10,18 +10,20 @@ from pathlib import Path
 
 from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.chunking import Audio, chunks
+from delayed_fusion.audio.lanes import Chunk, Lane
+from delayed_fusion.audio.recording import Audio, Recording
+from delayed_fusion.audio.samples import Piece
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.fusion.driver import drive, drive_one
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
-from delayed_fusion.options import IN_FLIGHT, Options
+from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.repository.loading import load_encoder, load_llm
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion.search.protocol import Encoded
-from delayed_fusion.session import Engine, OnUpdate, Session, SessionState
+from delayed_fusion.session import Engine, OnUpdate, Session, SessionState, as_inputs, conclude
 from delayed_fusion.stream_decoder import DecoderFactory, EncodingQueue, StreamDecoder
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion.windowing.windower import Windower
@@ -65,7 +67,7 @@ class Recognizer(Engine):
             self._pool.shutdown(cancel_futures=True)
 
     def session(self, options: Options | None = None) -> "LocalSession":
-        options = self.manifest.resolve(options or Options())
+        options = self.manifest.resolve(as_options(options))
         return LocalSession(
             self.manifest.model.windower(options),
             EncodingQueue(partial(self._start_encoding, options)),
@@ -80,12 +82,18 @@ class Recognizer(Engine):
         in_flight: int = IN_FLIGHT,
         on_update: OnUpdate | None = None,
     ) -> Iterator[Transcript | DelayedFusionError]:
-        options = self.manifest.resolve(options or Options())
+        options = self.manifest.resolve(as_options(options))
         reads_ahead = bool(self._pool) and not options.stream
         ahead = _CHUNKS_AHEAD if reads_ahead else 1
         jobs = (
-            _Job(index, partial(self.session, options), chunks(audio, options), ahead, on_update)
-            for index, audio in enumerate(audios)
+            _Job(
+                partial(self.session, options),
+                audio,
+                options,
+                ahead,
+                on_update and partial(on_update, index),
+            )
+            for index, audio in enumerate(as_inputs(audios))
         )
         # Half are searched at a time, so that the encoder has the other half to work on.
         return self._run_rounds(jobs, in_flight, (in_flight + 1) // 2 if reads_ahead else in_flight)
@@ -101,6 +109,7 @@ class Recognizer(Engine):
             running += started
             for job in running:
                 job.read_ahead()
+            running = [job for job in running if job.result is None]
             searched, rest = running[:at_once], running[at_once:]
             outcomes = drive([job.decode_next() for job in searched], self._score)
             for job, outcome in zip(searched, outcomes, strict=True):
@@ -142,7 +151,7 @@ class LocalSession(Session):
         self._score = score
         self._state = SessionState()
 
-    def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
         cut = self.accept(self._state.begin(chunk), last, end_turn)
         update = drive_one(self.decode(cut), self._score)
         self._state.end(last)
@@ -167,44 +176,57 @@ class _Job:
 
     def __init__(
         self,
-        index: int,
         open_session: Callable[[], LocalSession],
-        source: Iterator[tuple[Floats, bool]],
+        audio: Audio,
+        options: Options,
         chunks_ahead: int,
-        on_update: OnUpdate | None,
+        report: Callable[[Update], object] | None,
     ) -> None:
         self.result: Transcript | DelayedFusionError | None = None
-        self._open_session, self._source, self._chunks_ahead = open_session, source, chunks_ahead
-        self._report = partial(on_update, index) if on_update else None
-        self._session: LocalSession | None = None
-        self._cuts: deque[Cut] = deque()
+        self._open_session, self._chunks_ahead, self._report = open_session, chunks_ahead, report
+        self._recording = Recording(options)
+        self._chunks = self._recording.chunks(audio)
+        self._sessions: dict[Lane, LocalSession] = {}
+        self._queue: deque[tuple[Chunk, Cut]] = deque()
         self._error: DelayedFusionError | None = None
         self._updates: list[Update] = []
 
     def read_ahead(self) -> None:
-        if self._error:
-            return
+        """Then it has a chunk to decode, or else its result."""
         try:
-            self._session = self._session or self._open_session()
-            for chunk, last in islice(self._source, self._chunks_ahead - len(self._cuts)):
-                self._cuts.append(self._session.accept(chunk, last))
+            while self._has_room() and (chunk := next(self._chunks, None)):
+                if chunk.lane not in self._sessions:
+                    self._sessions[chunk.lane] = self._open_session()
+                cut = self._sessions[chunk.lane].accept(chunk.samples, chunk.last)
+                self._queue.append((chunk, cut))
         except DelayedFusionError as error:
             self._error = error
+        if not self._queue:
+            self._finish()
 
     def decode_next(self) -> Task[Update]:
-        if not (self._session and self._cuts):
-            assert self._error
-            raise self._error
-        return (yield from self._session.decode(self._cuts[0]))
+        chunk, cut = self._queue[0]
+        return self._sessions[chunk.lane].decode(cut)
 
     def record(self, outcome: Update | DelayedFusionError) -> None:
         if isinstance(outcome, DelayedFusionError):
-            self.result = outcome
-            if self._session:
-                self._session.close()
+            self._error = outcome
+            self._finish()
             return
-        self._updates.append(outcome)
+        chunk, _ = self._queue.popleft()
+        self._updates.append(update := self._recording.place(chunk, outcome))
         if self._report:
-            self._report(outcome)
-        if self._cuts.popleft().last:
-            self.result = Transcript.join(self._updates)
+            self._report(update)
+        if chunk.last:
+            self._sessions.pop(chunk.lane).close()
+            self.read_ahead()
+
+    def _has_room(self) -> bool:
+        awaits_last = bool(self._queue) and self._queue[-1][0].last
+        return not (self._error or awaits_last) and len(self._queue) < self._chunks_ahead
+
+    def _finish(self) -> None:
+        self.result = conclude(self._updates, self._error)
+        self._chunks.close()
+        for session in self._sessions.values():
+            session.close()

@@ -3,20 +3,27 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import nlargest
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import prod
 
 from delayed_fusion import script
 
+# Once another channel has spoken, a pause this long ends a turn.
+TURN_PAUSE_SECONDS = 0.5
+
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """A final word. Times are seconds from the start of the stream."""
+    """A final word. Times are seconds from the start of the stream.
+
+    `channel` counts from 0, and is None unless a file's channels were decoded apart.
+    """
 
     word: str
     start: float
     end: float
     confidence: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +34,7 @@ class Alternative:
     score: float = 0.0
     acoustic: float = 0.0
     llm: float = 0.0
+    channel: int | None = None
 
     def __add__(self, after: "Alternative") -> "Alternative":
         return Alternative(
@@ -34,6 +42,7 @@ class Alternative:
             self.score + after.score,
             self.acoustic + after.acoustic,
             self.llm + after.llm,
+            self.channel,
         )
 
 
@@ -59,6 +68,8 @@ class Update:
     concatenate to its transcript. `partial` is the tail that may still change. `alternatives`
     are the N-best list for `text` when `nbest` is above 1. `stats` are the stream's totals so far.
     With `end_of_turn`, the speaker has stopped, and `text` is the last of what they said.
+    Where a file's channels are decoded apart, all but `stats` are about one `channel`, and
+    `text` starts a new line if the last text was another's.
     """
 
     text: str = ""
@@ -67,11 +78,12 @@ class Update:
     alternatives: tuple[Alternative, ...] = ()
     stats: Stats = field(default_factory=Stats)
     end_of_turn: bool = False
+    channel: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """A whole recording."""
+    """A whole recording. Several channels' turns are lines of `text`, and each has its N-best."""
 
     text: str
     words: tuple[Word, ...]
@@ -81,13 +93,30 @@ class Transcript:
     @classmethod
     def join(cls, updates: Iterable[Update]) -> "Transcript":
         words: list[Word] = []
-        alternatives: tuple[Alternative, ...] = ()
+        by_channel: dict[int | None, tuple[Alternative, ...]] = {}
         stats = Stats()
         for update in updates:
             words += update.words
-            alternatives = concatenate(alternatives, update.alternatives)
+            earlier = by_channel.get(update.channel, ())
+            by_channel[update.channel] = concatenate(earlier, update.alternatives)
             stats = update.stats
-        return cls(text_of(words), tuple(words), alternatives, stats)
+        if len(by_channel) > 1:
+            words.sort(key=lambda word: word.start)
+        text = script.TURN_SEPARATOR.join(map(text_of, turns(words)))
+        return cls(text, tuple(words), tuple(chain(*by_channel.values())), stats)
+
+
+def turns(words: Iterable[Word]) -> list[list[Word]]:
+    """Words in order of time, as runs by one speaker. An interruption does not cut a phrase."""
+    found: list[list[Word]] = []
+    latest: dict[int | None, list[Word]] = {}
+    for word in words:
+        turn = latest.get(word.channel)
+        if not turn or (turn is not found[-1] and word.start - turn[-1].end >= TURN_PAUSE_SECONDS):
+            found.append(turn := [])
+        turn.append(word)
+        latest[word.channel] = turn
+    return found
 
 
 def concatenate(

@@ -6,7 +6,7 @@ A *prefix* is the text of a hypothesis. A separator ends it if its last word is 
 import unicodedata
 from collections.abc import Iterable
 
-SEPARATOR = " "
+SEPARATOR, TURN_SEPARATOR = " ", "\n"
 PUNCTUATION = ".,?!;:"
 SENTENCE_ENDS = tuple(".?!。")
 # Curly apostrophes become straight. A BOM, a soft hyphen and a zero-width space go.
@@ -26,6 +26,11 @@ def continuation(words: Iterable[str], follows_text: bool) -> str:
     """Words as text that can be appended as it is, because it brings its own separator."""
     text = join(words)
     return SEPARATOR + text if text and follows_text else text
+
+
+def new_turn(text: str, follows_text: bool) -> str:
+    """A `continuation` that begins a line of its own."""
+    return TURN_SEPARATOR * follows_text + text.removeprefix(SEPARATOR)
 
 
 def finished(prefix: str) -> str:

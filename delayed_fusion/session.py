@@ -1,15 +1,19 @@
 """One stream of audio, the same in this process and on a server."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self
+from typing import Self, TypeVar
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.chunking import Audio, as_samples, chunks
-from delayed_fusion.errors import DelayedFusionError, RequestError
-from delayed_fusion.options import IN_FLIGHT, Options
+from delayed_fusion.audio.lanes import Lane
+from delayed_fusion.audio.recording import Audio, Recording
+from delayed_fusion.audio.samples import Piece, as_samples
+from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError
+from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.results import Transcript, Update
 
+T = TypeVar("T")
 OnUpdate = Callable[[int, Update], object]
 """Called with the index of an input, and each update of it."""
 
@@ -31,8 +35,8 @@ class Session(Closing):
     """One stream. Closing it before its last chunk drops the words that are not yet final."""
 
     @abstractmethod
-    def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
-        """Decode the next mono samples, of any length up to 120 s.
+    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
+        """Decode the next mono samples, as an array or as 16-bit PCM bytes, of up to 120 s.
 
         `end_turn` makes all the text so far final, and `last` also ends the stream. After the
         last chunk, or an error, the session takes no more.
@@ -85,10 +89,38 @@ class Engine(Closing):
 
     def updates(self, audio: Audio, options: Options | None = None) -> Iterator[Update]:
         """The answer to each chunk, live or not."""
-        with self.session(options) as session:
-            for chunk, last in chunks(audio, options or Options()):
-                yield session.send(chunk, last)
+        recording = Recording(as_options(options))
+        sessions: dict[Lane, Session] = {}
+        try:
+            for chunk in recording.chunks(audio):
+                if chunk.lane not in sessions:
+                    sessions[chunk.lane] = self.session(options)
+                update = sessions[chunk.lane].send(chunk.samples, chunk.last)
+                if chunk.last:
+                    sessions.pop(chunk.lane).close()
+                yield recording.place(chunk, update)
+        finally:
+            for session in sessions.values():
+                session.close()
 
 
 def live(options: Options | None) -> Options:
-    return (options or Options()).over(Options(stream=True))
+    return as_options(options).over(Options(stream=True))
+
+
+def as_inputs(audios: Iterable[T]) -> Iterable[T]:
+    """The inputs of `transcribe_many`. A name or an array can be iterated, but is only one."""
+    is_one = isinstance(audios, str | bytes | io.IOBase) or getattr(audios, "ndim", 0) == 1
+    if is_one or not isinstance(audios, Iterable):
+        found = type(audios).__name__
+        raise RequestError(f"transcribe_many takes a list of inputs, and not a {found}")
+    return audios
+
+
+def conclude(
+    updates: list[Update], error: DelayedFusionError | None
+) -> Transcript | DelayedFusionError:
+    """An input's result. If its audio failed part of the way, the error has the text so far."""
+    if isinstance(error, AudioError) and updates:
+        error.transcript = Transcript.join(updates)
+    return error or Transcript.join(updates)

@@ -83,7 +83,7 @@ STATUS = TypeAdapter(Status)
 
 
 def pack_update(update: Update) -> dict[str, str]:
-    result = _UPDATE.dump_json(update, exclude={"text", "partial"}).decode()
+    result = _UPDATE.dump_json(update, exclude={"text", "partial"}, exclude_none=True).decode()
     return {"TEXT": update.text, "PARTIAL": update.partial, "RESULT": result}
 
 

@@ -10,10 +10,10 @@ from tests.helpers import ROOT
 # Each may import only itself and those before it.
 LAYERS = [
     "arrays",
-    "errors",
     "script",
-    "options",
     "results",
+    "errors",
+    "options",
     "wire",
     "settings",
     "hub",

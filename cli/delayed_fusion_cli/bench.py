@@ -27,7 +27,7 @@ Dataset = Annotated[
     Path,
     typer.Argument(
         metavar="MANIFEST",
-        help="A NeMo JSONL, a Common Voice TSV, or a Kaldi or LibriSpeech folder.",
+        help="A NeMo JSONL, a CSV or TSV, or a folder: Kaldi, LibriSpeech, or audio with .txt.",
     ),
 ]
 NormalizerFlag = Annotated[Normalizer, typer.Option(help="Applied to both sides before counting.")]
@@ -47,8 +47,12 @@ class Bench:
         self._models, self._clock = models, clock
 
     def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
-        files = [(str(u.audio.resolve()), u.audio.stat().st_mtime_ns) for u in utterances]
-        journal = cache_root() / "journals" / _digest((self._models, options.to_json(), files))
+        clips = [
+            (str(u.audio.resolve()), u.audio.stat().st_mtime_ns, u.offset, u.duration)
+            for u in utterances
+        ]
+        run = self._models, options.model_dump_json(exclude_unset=True), clips
+        journal = cache_root() / "journals" / _digest(run)
         journal.parent.mkdir(parents=True, exist_ok=True)
         self.journals.append(journal)
         with progress_bar() as progress:

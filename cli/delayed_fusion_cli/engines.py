@@ -10,6 +10,7 @@ from pydantic import Field
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import Checked, Options
 from delayed_fusion.session import Engine
+from delayed_fusion.text.files import read_text
 from delayed_fusion_export import Recipe, cached_export
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Remote(Checked):
 def read_secret(file: Path | None) -> str | None:
     """Never from a flag, which other users could see."""
     if file:
-        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        return read_text(file).strip()
     return os.environ[SECRET_VARIABLE].strip() if SECRET_VARIABLE in os.environ else None
 
 

@@ -10,7 +10,7 @@ import typer
 from pydantic import BaseModel
 
 from delayed_fusion.errors import RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.options import TUNED, Options
 from delayed_fusion.repository.deployment import Deployment
 from delayed_fusion.settings import read_settings
 from delayed_fusion.text.files import read_lines
@@ -32,7 +32,10 @@ def flags(
     for key, field in fields.items():
         word = key.replace("_", "-")
         names = f"--{word}/--no-{word}" if field.annotation is bool else f"--{word}"
-        flag = typer.Option(names, help=field.description, rich_help_panel=panel)
+        shown = _shown_default(key, field.default)
+        flag = typer.Option(
+            names, help=field.description, rich_help_panel=panel, show_default=shown
+        )
         parameters.append(_keyword(key, field.annotation, flag))
 
     def decorate(command: Command[Result]) -> Command[Result]:
@@ -90,6 +93,15 @@ def option_flags(
 def model_flags(command: Command[Result]) -> Command[Result]:
     """The flags of a `recipe`, but for those that matter only to a server."""
     return flags("recipe", Recipe, "Models", omit=tuple(Deployment.model_fields))(command)
+
+
+def _shown_default(key: str, default: object) -> str | bool:
+    """Typer's own default is None, so that a flag that was left out stays unset."""
+    if key in TUNED:
+        return f"tuned for the model, or else {default}"
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return default not in (None, "") and str(default)
 
 
 def _keyword(name: str, kind: Any, flag: object) -> inspect.Parameter:

@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -20,11 +22,26 @@ from delayed_fusion_cli.upgrade import upgrade
 app = typer.Typer(
     help="Speech recognition in which an LLM steers a CTC model's beam search.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 for command in (transcribe, export, upgrade, serve, evaluate, tune, perf, train_nlm):
     app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"delayed-fusion {version('delayed-fusion')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+
+
+@app.callback()
+def _take_common_flags(_: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:
@@ -44,7 +61,12 @@ def main() -> None:
             print(note, file=sys.stderr)
         complain(error)
     except ModuleNotFoundError as error:
-        complain(
-            f"{error.name} is not installed: use --url, or install the 'local' or 'server' extra"
-        )
+        complain(f"{error.name} is not installed: {_remedy(sys.argv[1])}")
     sys.exit(1)
+
+
+def _remedy(command: str) -> str:
+    """pip finds the extras of the installed package, however that was installed."""
+    extra = "server" if command in ("serve", "perf") else "local"
+    instead = ", or use a server's --url" if command in ("transcribe", "evaluate") else ""
+    return f"run pip install 'delayed-fusion[{extra}]'{instead}"

@@ -15,11 +15,12 @@ from delayed_fusion.text.subtitles import subtitles
 Format = Literal["text", "json", "srt", "vtt"]
 
 
-def render(name: str, result: Transcript, format_: Format) -> str:
+def render(name: str, result: Transcript, format_: Format, error: Exception | None = None) -> str:
     if format_ == "text":
         return f"{result.text}\n"
     if format_ == "json":
-        return json.dumps({"file": name, **asdict(result)}) + "\n"
+        fault = {"error": str(error)} if error else {}
+        return json.dumps({"file": name, **asdict(result), **fault}) + "\n"
     return "".join(subtitles(result.words, format_))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from delayed_fusion.errors import BusyError, RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.options import READING, Options
 from delayed_fusion_cli.console import print_table
 from delayed_fusion_cli.engines import Remote, refuse_models
 from delayed_fusion_cli.flags import flags, model_flags, option_flags
@@ -26,7 +26,7 @@ _MAX_STREAMS = 1024
 _LATENCY_HELP = "Also find how many real-time streams get 95% of their answers within this time."
 
 
-@option_flags("options", "Decoding", omit=("sample_rate",))
+@option_flags("options", "Decoding", omit=("sample_rate", *READING))
 @model_flags
 @flags("remote", Remote, "Server")
 def perf(

@@ -1,6 +1,6 @@
 """The inputs of `transcribe`: audio that is read as it comes, and ends cleanly at Ctrl-C."""
 
-import mimetypes
+import io
 import signal
 import threading
 import time
@@ -8,40 +8,29 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, Queue
+from typing import BinaryIO, cast
 
-from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.reading import decode
+from delayed_fusion.audio.folders import recordings
+from delayed_fusion.audio.reading import AudioFile, Blocks
+from delayed_fusion.audio.source import File
 from delayed_fusion.errors import AudioError
 from delayed_fusion.options import SAMPLE_RATE
 
 STDIN = "-"
-# Minutes of a microphone, at the size that FFmpeg cuts it in.
-_BACKLOG_PIECES = 4096
+# Minutes of a microphone.
+_BACKLOG_PIECES, _PIECE_BYTES = 8192, 8192
 _SAMPLES_AFTER_STOP = 5 * SAMPLE_RATE
-# What lies beside recordings, and Python's table of types does not know.
-_NOT_AUDIO = {".cue", ".db", ".docx", ".ini", ".jsonl", ".log", ".md", ".srt", ".vtt", ".webp"}
 
 
 def find_inputs(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
     """Each input, with its place under an output folder. A folder gives all that may be audio."""
-    types = mimetypes.MimeTypes()
     for name in names:
         if name == STDIN or not (folder := Path(name)).is_dir():
             yield name, Path("stdin" if name == STDIN else Path(name).name or "unnamed")
-            continue
-        places = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
-        if places := [place for place in places if _may_be_audio(place, types)]:
-            yield from ((str(folder / place), place) for place in places)
+        elif paths := recordings(folder):
+            yield from ((str(path), path.relative_to(folder)) for path in paths)
         else:
-            yield name, Path("unnamed")  # Reading it says that it is empty.
-
-
-def _may_be_audio(place: Path, types: mimetypes.MimeTypes) -> bool:
-    hidden = any(part.startswith(".") for part in place.parts)
-    kind = types.guess_type(f"/{place.name}")[0] or "audio"
-    return not (hidden or place.suffix.lower() in _NOT_AUDIO) and kind.startswith(
-        ("audio", "video")
-    )
+            yield name, Path("unnamed")  # It fails in its turn.
 
 
 @contextmanager
@@ -59,51 +48,69 @@ def stop_at_interrupt(stop: threading.Event) -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-def listen_to_stdin(stop: threading.Event) -> Iterator[Floats]:
-    """Start reading at once, because a recorder drops audio if its pipe fills as models load."""
-    backlog: Queue[Floats | Exception | None] = Queue(_BACKLOG_PIECES)
+class Backlog:
+    """A pipe that is read from now on, because a recorder drops audio if it fills as models load.
 
-    def read() -> None:
-        try:
-            # Unbuffered, so that a read returns what there is.
-            with open(0, "rb", buffering=0, closefd=False) as pipe:
-                pipe.name = "standard input"
-                for piece in decode(pipe):
-                    backlog.put(piece)
-            backlog.put(None)
-        except Exception as error:
-            backlog.put(error)
+    After `stop` it ends with what has come.
+    """
 
-    def pieces() -> Iterator[Floats]:
-        allowance = _SAMPLES_AFTER_STOP
-        while allowance > 0 and not (stop.is_set() and backlog.empty()):
+    name = "standard input"
+
+    def __init__(self, pipe: io.RawIOBase, stop: threading.Event) -> None:
+        self._pieces: Queue[bytes | OSError] = Queue(_BACKLOG_PIECES)
+        self._stop, self._has_ended = stop, False
+        threading.Thread(target=self._fill, args=[pipe], daemon=True).start()
+
+    def read(self, _most: int = _PIECE_BYTES) -> bytes:
+        while not (self._has_ended or (self._stop.is_set() and self._pieces.empty())):
             with suppress(Empty):
-                if (piece := backlog.get(timeout=0.1)) is None:
-                    return
-                if isinstance(piece, Exception):
-                    if stop.is_set():  # The recorder was interrupted too, in mid-frame.
-                        return
+                piece = self._pieces.get(timeout=0.1)
+                self._has_ended = not piece or isinstance(piece, OSError)
+                if isinstance(piece, OSError):
                     raise piece
-                allowance -= len(piece) * stop.is_set()
-                yield piece
+                return piece
+        return b""
 
-    threading.Thread(target=read, daemon=True).start()
-    return pieces()
-
-
-def read_file(name: str, stop: threading.Event) -> Iterator[Floats]:
-    if Path(name).is_dir():
-        raise AudioError(f"{name}: the folder holds no audio or video")
-    for piece in decode(name):
-        if stop.is_set():
-            return
-        yield piece
+    def _fill(self, pipe: io.RawIOBase) -> None:
+        try:
+            while piece := pipe.read(_PIECE_BYTES):
+                self._pieces.put(piece)
+            self._pieces.put(b"")
+        except OSError as error:
+            self._pieces.put(error)
 
 
-def paced(pieces: Iterable[Floats]) -> Iterator[Floats]:
-    """Each piece no sooner than a microphone would have given it."""
+def open_input(name: str, stop: threading.Event, realtime: bool) -> AudioFile:
+    file: File = name
+    if name == STDIN:
+        file = stdin = io.FileIO(0, closefd=False)  # Unbuffered: a read returns what there is.
+        stdin.name = Backlog.name
+        if not stdin.seekable():
+            file = cast("BinaryIO", Backlog(stdin, stop))
+
+    def through(blocks: Blocks) -> Blocks:
+        blocks = _until(stop, blocks, _SAMPLES_AFTER_STOP if name == STDIN else 0)
+        return _paced(blocks) if realtime else blocks
+
+    return AudioFile(file, through=through)
+
+
+def _until(stop: threading.Event, blocks: Blocks, samples_after: int) -> Blocks:
+    try:
+        for block in blocks:
+            samples_after -= len(block.samples) * stop.is_set()
+            if samples_after < 0:
+                return
+            yield block
+    except AudioError:
+        if not stop.is_set():  # Otherwise the recorder was interrupted too, in mid-frame.
+            raise
+
+
+def _paced(blocks: Blocks) -> Blocks:
+    """Each block no sooner than a microphone would have given it."""
     due = time.monotonic()
-    for piece in pieces:
-        due += len(piece) / SAMPLE_RATE
+    for block in blocks:
+        due += len(block.samples) / SAMPLE_RATE
         time.sleep(max(0.0, due - time.monotonic()))
-        yield piece
+        yield block

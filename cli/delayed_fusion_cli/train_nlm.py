@@ -11,7 +11,7 @@ from delayed_fusion_export.recipe import DEFAULT_ASR
 
 
 def train_nlm(
-    text: Annotated[Path, typer.Argument(help="UTF-8 text from your domain.")],
+    text: Annotated[Path, typer.Argument(help="Text from your domain, a sentence a line.")],
     output: Annotated[Path, typer.Argument(help="The file for --nlm.")],
     asr: Annotated[str, typer.Option(help="The CTC model whose labels it predicts.")] = DEFAULT_ASR,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the text.")] = 3,

@@ -1,18 +1,19 @@
 """`delayed-fusion transcribe`"""
 
+import errno
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.audio.reading import AudioFile
 from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError, UnavailableError
 from delayed_fusion.options import Options
-from delayed_fusion.results import Transcript, Update
+from delayed_fusion.results import Transcript, Update, Word
 from delayed_fusion.session import Engine
 from delayed_fusion.text.subtitles import subtitles
 from delayed_fusion_cli import sources
@@ -23,7 +24,7 @@ from delayed_fusion_cli.flags import flags, model_flags, option_flags
 from delayed_fusion_cli.outputs import Format, output_paths, render, replace_file
 from delayed_fusion_export import Recipe
 
-Inputs = list[tuple[str, Iterator[Floats]]]
+Inputs = list[tuple[str, AudioFile]]
 
 
 @option_flags("options", "Decoding", omit=("sample_rate",))
@@ -60,23 +61,18 @@ def transcribe(
     if format_ != "json":  # A subtitle file is UTF-8 whatever the locale, and text must not fail.
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
 
-    def deliver(index: int, result: Transcript) -> None:
-        text = render(names[index], result, format_)
+    def deliver(index: int, result: Transcript, error: AudioError | None) -> None:
+        text = render(names[index], result, format_, error)
         if output_dir:
+            if error and (output_dir / targets[index]).exists():
+                raise FileExistsError(errno.EEXIST, "part of a transcript replaces no file")
             replace_file(output_dir / targets[index], text)
             text = printable(str(output_dir / targets[index])) + "\n"
         label = _label(names[index], inputs) if format_ == "text" or output_dir else ""
-        print(label + text, end="", flush=True)
+        print(*(label + line for line in text.splitlines(True)), sep="", end="", flush=True)
 
     stop = threading.Event()
-    inputs: Inputs = []
-    for name in names:
-        pieces = (
-            sources.listen_to_stdin(stop)
-            if name == sources.STDIN
-            else sources.read_file(name, stop)
-        )
-        inputs.append((name, sources.paced(pieces) if realtime else pieces))
+    inputs = [(name, sources.open_input(name, stop, realtime)) for name in names]
     uses_llm = options.fuses or options.punctuate
     live = options.stream or sources.STDIN in audio
     with (
@@ -94,7 +90,7 @@ def _transcribe(
     engine: Engine,
     inputs: Inputs,
     options: Options,
-    deliver: Callable[[int, Transcript], None],
+    deliver: Callable[[int, Transcript, AudioError | None], None],
 ) -> int:
     failures = 0
     heard = [0.0] * len(inputs)
@@ -105,14 +101,16 @@ def _transcribe(
             heard[index] = update.stats.audio_seconds
             progress.update(task, description=f"files, {sum(heard) / 60:.1f} min of audio")
 
-        results = engine.transcribe_many([pieces for _, pieces in inputs], options, on_update=show)
+        results = engine.transcribe_many([audio for _, audio in inputs], options, on_update=show)
         for index, result in enumerate(results):
             progress.advance(task)
-            if isinstance(result, DelayedFusionError):
-                failures += _report(inputs[index][0], result)
-                continue
             try:
-                deliver(index, result)
+                if isinstance(result, Transcript):
+                    deliver(index, result, None)
+                    continue
+                failures += _report(inputs[index][0], result)
+                if isinstance(result, AudioError) and result.transcript and result.transcript.text:
+                    deliver(index, result.transcript, result)
             except BrokenPipeError:
                 raise
             except OSError as error:
@@ -129,19 +127,34 @@ def _caption(
     stop: threading.Event,
 ) -> int:
     failures = 0
-    for name, pieces in inputs:
+    for name, audio in inputs:
         try:
             if stop.is_set():
                 break
-            updates = engine.updates(pieces, options)
+            updates = engine.updates(audio, options)
             if format_ == "srt" or format_ == "vtt":
-                for cue in subtitles((w for update in updates for w in update.words), format_):
-                    print(cue, end="", flush=True)
+                _show_subtitles(updates, format_)
             else:
                 show_captions(updates, _label(name, inputs))
         except DelayedFusionError as error:
             failures += _report(name, error)
     return failures
+
+
+def _show_subtitles(updates: Iterable[Update], kind: Literal["srt", "vtt"]) -> None:
+    """An error waits for the cue that it cut short."""
+    errors = []
+
+    def words() -> Iterator[Word]:
+        try:
+            yield from (word for update in updates for word in update.words)
+        except DelayedFusionError as error:
+            errors.append(error)
+
+    for cue in subtitles(words(), kind):
+        print(cue, end="", flush=True)
+    if errors:
+        raise errors[0]
 
 
 def _label(name: str, inputs: Inputs) -> str:
@@ -151,5 +164,7 @@ def _label(name: str, inputs: Inputs) -> str:
 def _report(name: str, error: DelayedFusionError) -> int:
     if isinstance(error, UnavailableError):  # Every other file would say the same.
         raise error
+    if isinstance(error.__cause__, IsADirectoryError):
+        error = AudioError(f"{name}: the folder holds no audio or video")
     complain(error if isinstance(error, AudioError) else f"{name}: {error}")
     return 1

@@ -1,7 +1,7 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
 from typing import Self
@@ -10,14 +10,12 @@ import numpy as np
 from tritonclient.grpc.aio import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
-from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.chunking import Audio, Chunker, chunks
 from delayed_fusion.errors import DelayedFusionError, UnavailableError
-from delayed_fusion.options import IN_FLIGHT, Options
+from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.results import Transcript, Update
-from delayed_fusion.session import OnUpdate, live
+from delayed_fusion.session import OnUpdate, as_inputs, conclude, live
 from delayed_fusion.wire import STATUS, STATUS_MODEL, Status, unpack_error
-from delayed_fusion_client.bridge import as_async
+from delayed_fusion_client.batch import AsyncAudio, Batch
 from delayed_fusion_client.connection import Connection
 from delayed_fusion_client.sequence import Sequence, tensor
 from delayed_fusion_client.session import AsyncSession
@@ -26,7 +24,6 @@ DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_TIMEOUT = 100.0
 DEFAULT_RESUME_SECONDS = 30.0
 
-AsyncAudio = Audio | AsyncIterable[Floats]
 Result = Transcript | DelayedFusionError
 
 
@@ -59,10 +56,13 @@ class AsyncClient:
             self._triton = None
 
     def session(self, options: Options | None = None) -> AsyncSession:
-        return self._session(options or Options(), lambda: False)
+        return self._session(as_options(options), lambda: False)
 
     async def transcribe(self, audio: AsyncAudio, options: Options | None = None) -> Transcript:
-        return Transcript.join([update async for update in self.updates(audio, options)])
+        (result,) = [result async for result in self.transcribe_many([audio], options)]
+        if isinstance(result, DelayedFusionError):
+            raise result
+        return result
 
     def stream(
         self, audio: AsyncAudio, options: Options | None = None
@@ -72,7 +72,7 @@ class AsyncClient:
     def updates(
         self, audio: AsyncAudio, options: Options | None = None
     ) -> AsyncGenerator[Update, None]:
-        return _updates(partial(self.session, options), _chunks(audio, options or Options()))
+        return Batch(self._session, as_options(options)).updates(audio)
 
     async def transcribe_many(
         self,
@@ -82,30 +82,26 @@ class AsyncClient:
         on_update: OnUpdate | None = None,
     ) -> AsyncGenerator[Result, None]:
         """If the server has room for fewer than `in_flight`, the others wait for those."""
-        options, room = options or Options(), asyncio.Semaphore(in_flight)
-        sessions: set[AsyncSession] = set()
+        batch, room = Batch(self._session, as_options(options)), asyncio.Semaphore(in_flight)
         started: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
 
         async def run(index: int, audio: AsyncAudio) -> Result:
-            session = self._session(options, lambda: any(s.is_running for s in sessions))
-            sessions.add(session)
             updates = []
             try:
-                async with aclosing(_updates(lambda: session, _chunks(audio, options))) as answers:
+                async with aclosing(batch.updates(audio)) as answers:
                     async for update in answers:
                         updates.append(update)
                         if on_update:
                             on_update(index, update)
             except DelayedFusionError as error:
-                return error
+                return conclude(updates, error)
             finally:
-                sessions.remove(session)
                 room.release()
-            return Transcript.join(updates)
+            return conclude(updates, None)
 
         async def start_all() -> None:
             try:
-                for index, audio in enumerate(audios):
+                for index, audio in enumerate(as_inputs(audios)):
                     await room.acquire()
                     started.put_nowait(asyncio.create_task(run(index, audio)))
             finally:
@@ -130,7 +126,7 @@ class AsyncClient:
                 STATUS_MODEL, ask, headers=connection.headers, client_timeout=self._timeout
             )
         except InferenceServerException as error:
-            lost = UnavailableError(f"cannot reach a server at {connection.url}: {error.message()}")
+            lost = UnavailableError(await connection.unreachable(error.message()))
             raise unpack_error(error.message()) or lost from None
         return STATUS.validate_json(answer.as_numpy("STATUS").item())
 
@@ -142,24 +138,3 @@ class AsyncClient:
         start = partial(Sequence, self._connection, options, self._timeout)
         first = start(self._channel())
         return AsyncSession(first, start, options.sample_rate, self._resume_seconds, others_run)
-
-
-async def _updates(
-    open_session: Callable[[], AsyncSession], source: AsyncIterator[tuple[Floats, bool]]
-) -> AsyncGenerator[Update, None]:
-    async with open_session() as session:
-        async for chunk, last in source:
-            yield await session.send(chunk, last)
-
-
-async def _chunks(audio: AsyncAudio, options: Options) -> AsyncIterator[tuple[Floats, bool]]:
-    """As `chunks`. What may block is read in a thread."""
-    if not isinstance(audio, AsyncIterable):
-        async for item in as_async(chunks(audio, options)):
-            yield item
-        return
-    chunker = Chunker(options)
-    async for piece in audio:
-        for chunk in chunker.push(piece):
-            yield chunk, False
-    yield chunker.flush(), True

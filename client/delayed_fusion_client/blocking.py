@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 
-from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.chunking import Audio
+from delayed_fusion.audio.recording import Audio
+from delayed_fusion.audio.samples import Piece
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.options import IN_FLIGHT, Options
 from delayed_fusion.results import Transcript, Update
@@ -76,7 +76,7 @@ class _BlockingSession(Session):
         self._session, self._loop, self._sessions = session, loop, sessions
         sessions.add(session)
 
-    def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
         try:
             update = self._loop.run(self._session.send(chunk, last, end_turn))
         except BaseException:

@@ -1,6 +1,9 @@
 """Where a server is, and how to be let in."""
 
+import asyncio
 import os
+import re
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +20,8 @@ _CHANNEL = [
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),
 ]
+# What gRPC says when something listens there, but does not speak its protocol.
+_HUNG_UP = re.compile("http1.x|parsing HTTP/2|Socket closed|reset by peer|Broken pipe")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,22 @@ class Connection:
     @property
     def headers(self) -> dict[str, str]:
         return {SECRET_HEADER: self.secret} if self.secret else {}
+
+    async def unreachable(self, details: str) -> str:
+        """Why a call failed, from what gRPC says of it."""
+        if _HUNG_UP.search(details) and await self._answers_http():
+            details = "that is the HTTP port; give the gRPC one, which is 8001 by default"
+        return f"cannot reach a server at {self.url}: {details}"
+
+    async def _answers_http(self) -> bool:
+        host, _, port = self.url.rpartition(":")
+        with suppress(OSError, ValueError, TimeoutError, asyncio.IncompleteReadError):
+            async with asyncio.timeout(1):
+                reader, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+                with closing(writer):
+                    writer.write(b"GET /v2/health/live HTTP/1.0\r\n\r\n")
+                    return await reader.readexactly(7) == b"HTTP/1."
+        return False
 
     def open(self) -> InferenceServerClient:
         return InferenceServerClient(

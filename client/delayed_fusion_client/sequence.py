@@ -36,7 +36,7 @@ class Sequence:
     ) -> None:
         """With no `shared` channel it opens its own, which may reach another replica."""
         self._triton, self._owns_channel = shared or connection.open(), shared is None
-        self._url, self._headers = connection.url, connection.headers
+        self._connection, self._url, self._headers = connection, connection.url, connection.headers
         self._options = options
         self._timeout = timeout
         self._id = secrets.randbits(63) | 1  # Two streams with one id would both be refused.
@@ -102,7 +102,7 @@ class Sequence:
             if first and failure.code() == grpc.StatusCode.INTERNAL:
                 details = await self._reason_for_refusal() or details
             kind = UnavailableError if failure.code() in _LOST else ServerError
-            lost = kind(f"cannot reach a server at {self._url}: {details}")
+            lost = kind(await self._connection.unreachable(details))
             raise unpack_error(details) or lost from None
 
     async def _reason_for_refusal(self) -> str | None:

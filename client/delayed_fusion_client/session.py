@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.audio.samples import Piece
 from delayed_fusion.errors import (
     BusyError,
     DeadlineError,
@@ -65,7 +65,7 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+    async def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
         """As `Session.send`."""
         samples = self._state.begin(chunk)
         self._tape.record(samples)

@@ -1,101 +1,123 @@
-"""Reads whatever FFmpeg reads, as mono samples, without holding the whole recording."""
+"""Reads whatever FFmpeg reads, a track at a time, without holding the whole recording."""
 
-import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import av
 import numpy as np
 from av.audio.stream import AudioStream
+from av.container import InputContainer
 
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio.resampling import Resampler
+from delayed_fusion.audio.container import describe, open_container
+from delayed_fusion.audio.damage import Inspection
+from delayed_fusion.audio.mixing import Mixer
+from delayed_fusion.audio.resampling import FrameResampler
+from delayed_fusion.audio.source import File, Source, open_source
+from delayed_fusion.audio.timeline import Block, Clock
 from delayed_fusion.errors import AudioError
 from delayed_fusion.options import SAMPLE_RATE
 
-# Without these limits FFmpeg listens to a pipe for five seconds before it yields a sample.
-_PIPE = {"probesize": "4096", "analyzeduration": "1", "max_size": "4096"}
+Blocks = Iterator[Block]
+# A seek lands this far ahead of its target, so that the decoder has settled by then.
+_LEAD_SECONDS = 2
 
 
-def read_audio(source: str | os.PathLike[str] | BinaryIO) -> Floats:
-    """A whole recording, as mono samples at 16 kHz."""
-    return np.concatenate(list(decode(source)))
+@dataclass(frozen=True)
+class AudioFile:
+    """A file, or `duration` seconds of it from `offset`. Its blocks pass `through` a function."""
+
+    file: File
+    offset: float = 0.0
+    duration: float = math.inf
+    through: Callable[[Blocks], Blocks] = iter
 
 
-def decode(source: str | os.PathLike[str] | BinaryIO) -> Iterator[Floats]:
-    """Mono samples at 16 kHz, in pieces, as they are decoded from a file or a pipe."""
-    if not isinstance(source, str | os.PathLike):
-        yield from _decode(source, getattr(source, "name", "<stream>"), _PIPE, None)
-        return
-    path = Path(source)
-    if path.is_file() and path.stat().st_size == 0:
-        raise AudioError(f"{path}: the file is empty")
-    # A name is never a URL, and a playlist cannot make us fetch one.
-    yield from _decode(
-        f"file:{path}", path, {"protocol_whitelist": "file"}, path if path.is_file() else None
-    )
+class Track:
+    """One audio track of a source: that with a `number`, or else FFmpeg's choice."""
+
+    def __init__(self, source: Source, number: int | None, live: bool) -> None:
+        self._source, self._live = source, live
+        self._container = container = open_container(source, live)
+        tracks = container.streams.audio
+        self.all_names = [describe(track, at) for at, track in enumerate(tracks)]
+        if number is None:
+            best = container.streams.best("audio")
+            number = next((at for at, track in enumerate(tracks) if track is best), 0)
+        if number >= len(tracks):
+            container.close()
+            known = ", ".join(self.all_names)
+            raise AudioError(f"{source.name}: it has no audio track {number}, only {known}")
+        self.number = number
+        self._stream: AudioStream = tracks[number]
+        self._inspection = Inspection(source, container, self._stream)
+
+    def blocks(self, offset: float = 0.0, duration: float = math.inf) -> Blocks:
+        """All that can be read, timed from `offset`, and then an error if some could not be."""
+        with self._container as container:
+            if not self._stream.codec_context:
+                raise AudioError(f"{self._source.name}: FFmpeg has no decoder for its audio")
+            origin = _origin(container)
+            if offset > 2 * _LEAD_SECONDS and self._source.seekable():
+                self._seek(origin + offset - _LEAD_SECONDS)
+            end = 0.0
+            for samples, start in self._decode(Clock(origin)):
+                first = max(0, round((offset - start) * SAMPLE_RATE))
+                end = start + len(samples) / SAMPLE_RATE
+                if end > offset + duration:
+                    samples = samples[: max(0, round((offset + duration - start) * SAMPLE_RATE))]
+                if first < len(samples):
+                    yield Block(samples[first:], start + first / SAMPLE_RATE - offset)
+                if end > offset + duration:
+                    fault = self._inspection.damage
+                    break
+            else:
+                fault = self._inspection.fault()
+                if offset and end <= offset:
+                    fault = f"it ends before the offset of {offset:g} s"
+        if fault:
+            raise AudioError(f"{self._source.name}: {fault}")
+
+    def _seek(self, seconds: float) -> None:
+        """A format that cannot seek there is read from where it stands."""
+        try:
+            self._container.seek(int(seconds * av.time_base))
+        except av.FFmpegError:
+            return
+
+    def _decode(self, clock: Clock) -> Blocks:
+        resampler = FrameResampler(None if self._live else SAMPLE_RATE // 2)
+        for packet in self._inspection.packets():
+            try:
+                for frame in packet.decode():
+                    if gap := clock.advance(frame):
+                        yield from map(clock.stamp, resampler.flush())
+                        yield from clock.bridge(gap, frame.layout.nb_channels)
+                    self._inspection.decoded(clock.seconds, gap)
+                    yield from map(clock.stamp, resampler.push(frame))
+            except av.FFmpegError as error:
+                self._inspection.failed(error)
+        yield from map(clock.stamp, resampler.flush())
 
 
-def _decode(
-    source: str | BinaryIO, name: object, settings: dict[str, str], file: Path | None
-) -> Iterator[Floats]:
-    samples = 0
-    try:
-        with av.open(
-            source, "r", container_options=settings, metadata_errors="ignore"
-        ) as container:
-            stream = container.streams.best("audio")
-            if not isinstance(stream, AudioStream):
-                raise AudioError(f"{name}: it has no audio track")
-            if file and _lacks_its_end(file):
-                raise AudioError(f"{name}: the file is cut off")
-            resampler = Resampler()
-            for frame in container.decode(stream):
-                samples += len(piece := resampler.push(frame))
-                yield piece
-            samples += len(piece := resampler.flush())
-            yield piece
-            if file and not samples:
-                raise AudioError(f"{name}: the audio is empty")
-            seconds = samples / SAMPLE_RATE
-            if file and seconds < (stated := _stated_seconds(stream)) - 0.5:
-                raise AudioError(
-                    f"{name}: the file is cut off at {seconds:.1f} s of {stated:.1f} s"
-                )
-    except OSError as error:
-        raise AudioError(f"{name}: {error.strerror or error}") from error
-    except av.FFmpegError as error:
-        where = f"damaged or cut off at {samples / SAMPLE_RATE:.1f} s"
-        cause = where if samples else "not audio, or cut off before any"
-        raise AudioError(f"{name}: {cause} ({error.strerror})") from error
+def _origin(container: InputContainer) -> float:
+    """Players count these two formats' time from 0, and the others' from their first packet."""
+    if container.format.name.startswith(("matroska", "mov")):
+        return 0.0
+    return (container.start_time or 0) / av.time_base
 
 
-def _stated_seconds(stream: AudioStream) -> float:
-    """The length in the file's header, or 0 where FFmpeg has only a guess from the bit rate."""
-    container = stream.container
-    kind = container.format.name.split(",")[0]
-    if kind == "matroska" and len(container.streams) == 1:
-        return (getattr(container, "duration", None) or 0) / av.time_base - float(
-            (stream.start_time or 0) * (stream.time_base or 0)
-        )
-    # An MP3 has a start time only if it has the header that counts its frames.
-    if kind in ("flac", "mov", "aiff") or (kind == "mp3" and stream.start_time):
-        return float((stream.duration or 0) * (stream.time_base or 0))
-    return 0.0
+def stated_seconds(file: File) -> float:
+    """A recording's length, as its header has it or FFmpeg guesses it."""
+    with open_source(file) as source, open_container(source, live=False) as container:
+        return container.duration / av.time_base if container.duration else math.inf
 
 
-def _lacks_its_end(path: Path) -> bool:
-    """FFmpeg takes the length of WAV and Ogg from what is there, and so never notices."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(8)
-        if head.startswith(b"RIFF"):
-            # Programs that write to a pipe leave a placeholder near 2 or 4 GB.
-            return size < int.from_bytes(head[4:], "little") - 8 < 0x7FFF0000
-        if head.startswith(b"OggS"):
-            file.seek(max(0, size - 2**16))
-            page = file.read().rpartition(b"OggS\0")[2]
-            table = page[22 : 22 + page[21]] if len(page) > 21 else b""
-            return len(page) < 22 + len(table) + sum(table)
-    return False
+def read_audio(file: File) -> Floats:
+    """A recording's main track as mono samples at 16 kHz. Its channels are mixed."""
+    mixer = Mixer()
+    with open_source(file) as source:
+        track = Track(source, None, live=False)
+        source.forget()
+        return np.concatenate([mixer.mix(block.samples) for block in track.blocks()])

@@ -1,4 +1,4 @@
-"""Brings audio to the one channel and the one rate that the models take."""
+"""Brings audio to the rate that the models take."""
 
 from typing import cast
 
@@ -9,47 +9,49 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.options import SAMPLE_RATE
 
 
-class Resampler:
-    """Turns frames of any rate, layout and sample format into mono at 16 kHz."""
+class FrameResampler:
+    """Turns frames of any rate, layout and sample format into [samples, channels] at 16 kHz.
 
-    def __init__(self) -> None:
+    With a `block_size` it waits for that many samples, which is faster.
+    """
+
+    def __init__(self, block_size: int | None = None) -> None:
+        self._block_size = block_size
         self._format: object = None
         self._resampler: av.AudioResampler | None = None
-        self._products = np.zeros((1, 1))  # Of each pair of channels, over the last seconds.
 
-    def push(self, frame: av.AudioFrame) -> Floats:
+    def push(self, frame: av.AudioFrame) -> list[Floats]:
         frame.pts = None
         flushed = []
         if (format_ := (frame.sample_rate, frame.layout.name, frame.format.name)) != self._format:
-            flushed = [self.flush()]
-            self._format, self._resampler = format_, av.AudioResampler("flt", rate=SAMPLE_RATE)
-            self._products = np.zeros((frame.layout.nb_channels,) * 2)
-        return np.concatenate([*flushed, self._resample(frame)])
+            flushed, self._format = self.flush(), format_
+            self._resampler = av.AudioResampler("flt", None, SAMPLE_RATE, self._block_size)
+        return flushed + self._resample(frame)
 
-    def push_samples(self, samples: Floats, sample_rate: int) -> Floats:
-        if sample_rate == SAMPLE_RATE or not len(samples):
-            return samples
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), "flt", "mono")
-        frame.sample_rate = sample_rate
-        return self.push(frame)
+    def flush(self) -> list[Floats]:
+        """What it still holds. The next frame starts anew."""
+        rest = self._resample(None)
+        self._format = self._resampler = None
+        return rest
 
-    def flush(self) -> Floats:
-        return self._resample(None)
-
-    def _resample(self, frame: av.AudioFrame | None) -> Floats:
+    def _resample(self, frame: av.AudioFrame | None) -> list[Floats]:
         frames = self._resampler.resample(frame) if self._resampler else []
-        mixed = (self._mix(cast("Floats", f.to_ndarray()).reshape(f.samples, -1)) for f in frames)
-        return np.concatenate([np.empty(0, np.float32), *mixed])
+        return [cast("Floats", f.to_ndarray()).reshape(f.samples, -1) for f in frames]
 
-    def _mix(self, channels: Floats) -> Floats:
-        """The mean of [samples, channels], with any that is wired backwards turned over.
 
-        FFmpeg's own downmix would cancel that one, and drop what it takes for a subwoofer's.
-        """
-        if channels.shape[1] == 1:
-            return channels[:, 0]
-        self._products = 0.99 * self._products + channels.T @ channels
-        energy = self._products.diagonal()
-        opposed = self._products[energy.argmax()] < -0.5 * np.sqrt(energy * energy.max())
-        mono: Floats = channels @ (np.where(opposed, -1, 1) / len(energy)).astype(np.float32)
-        return mono
+class Resampler:
+    """The same for a stream of mono samples."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._sample_rate = sample_rate
+        self._frames = FrameResampler()
+
+    def push(self, samples: Floats, last: bool) -> Floats:
+        if self._sample_rate == SAMPLE_RATE:
+            return samples
+        pieces = [np.empty((0, 1), np.float32)]
+        if len(samples):
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), "flt", "mono")
+            frame.sample_rate = self._sample_rate
+            pieces += self._frames.push(frame)
+        return np.concatenate(pieces + self._frames.flush() if last else pieces)[:, 0]

@@ -62,7 +62,7 @@ def compare(
         stats = sum((row.stats for row in rows), Stats())
         differences = (errors.by_utterance - baseline.by_utterance).tolist()
         changes = [
-            Change(str(utterance.audio), utterance.reference, before.text, text, difference)
+            Change(utterance.name, utterance.reference, before.text, text, difference)
             for utterance, before, text, difference in zip(
                 utterances, first, texts, differences, strict=True
             )

@@ -47,7 +47,7 @@ def decode_all(
     rest = utterances[len(done) :]
     started = clock()
     for utterance, result in zip(
-        rest, engine.transcribe_many([u.audio for u in rest], options), strict=True
+        rest, engine.transcribe_many([u.clip for u in rest], options), strict=True
     ):
         if isinstance(result, DelayedFusionError):
             raise type(result)(f"{utterance.origin}: {result}")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from delayed_fusion.results import Word, text_of
+from delayed_fusion.results import TURN_PAUSE_SECONDS, Word, text_of
 from delayed_fusion.script import SENTENCE_ENDS
 
 LINE_LETTERS = 42
@@ -33,22 +33,39 @@ def subtitles(words: Iterable[Word], kind: Literal["srt", "vtt"]) -> Iterator[st
 
 
 def cues(words: Iterable[Word]) -> Iterator[Cue]:
-    held: list[Word] = []
+    """In order of their starts. Each is of one channel, so two overlap where their speakers do."""
+    growing: dict[int | None, list[Word]] = {}
+    complete: list[list[Word]] = []
     for word in words:
-        if held and _ends_cue(held, word):
-            yield _cue(held, word.start)
-            held = []
+        latest_start = max((cue[0].start for cue in (*growing.values(), *complete)), default=0)
+        for channel, held in list(growing.items()):
+            if _ends_cue(held, word, is_interrupted=held[0].start < latest_start):
+                complete.append(growing.pop(channel))
+        held = growing.setdefault(word.channel, [])
         held.append(word)
         while len(held) > 1 and not _fits(held):
             cut = max(range(1, len(held)), key=lambda at: _merit(held, at) + at / len(held))
-            yield _cue(held[:cut], held[cut].start)
-            held = held[cut:]
-    if held:
-        yield _cue(held, float("inf"))
+            complete.append(held[:cut])
+            del held[:cut]
+        yield from _take_due(complete, min((cue[0] for cue in growing.values()), key=_start))
+    yield from _take_due([*complete, *growing.values()], None)
 
 
-def _ends_cue(held: list[Word], following: Word) -> bool:
-    if following.start - held[-1].end >= PAUSE_SECONDS:
+def _take_due(complete: list[list[Word]], next_word: Word | None) -> Iterator[Cue]:
+    """Those that start before `next_word`, which is the first of a cue that may still grow."""
+    complete.sort(key=lambda words: words[0].start)
+    while complete and (not next_word or complete[0][0].start <= next_word.start):
+        words = complete.pop(0)
+        firsts = [cue[0] for cue in complete[:1]] + ([next_word] if next_word else [])
+        yield _cue(words, min(firsts, key=_start, default=None))
+
+
+def _start(word: Word) -> float:
+    return word.start
+
+
+def _ends_cue(held: list[Word], following: Word, is_interrupted: bool) -> bool:
+    if following.start - held[-1].end >= (TURN_PAUSE_SECONDS if is_interrupted else PAUSE_SECONDS):
         return True
     return held[-1].word.endswith(SENTENCE_ENDS) and len(text_of(held)) > _SHORT_LETTERS
 
@@ -79,8 +96,11 @@ def _lines(words: list[Word]) -> list[str]:
     )
 
 
-def _cue(words: list[Word], next_start: float) -> Cue:
+def _cue(words: list[Word], following: Word | None) -> Cue:
     """It stays for as long as it takes to read, if the next one leaves room."""
+    next_start = following.start if following else float("inf")
+    if following and following.channel != words[0].channel:
+        next_start = max(next_start, words[-1].end)
     start, reading = words[0].start, max(MIN_SECONDS, len(text_of(words)) / LETTERS_A_SECOND)
     end = min(max(words[-1].end + 0.3, start + reading), start + MAX_SECONDS, next_start)
     return Cue(start, max(end, start + 0.001), _lines(words))

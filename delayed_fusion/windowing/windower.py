@@ -40,7 +40,7 @@ class Windower(ABC):
     def __init__(self, options: Options, frame_samples: int) -> None:
         self._options = options
         self._frame_samples = frame_samples
-        self._resampler = Resampler()
+        self._resampler = Resampler(options.sample_rate)
         self._pauses = PauseDetector(SAMPLE_RATE, options.turn_silence) if options.stream else None
         self._chunks = self._steps = 0
         self._pieces: list[Floats] = []  # The audio from `_start` to `_received`.
@@ -73,8 +73,7 @@ class Windower(ABC):
             )
         if not np.abs(chunk).max(initial=0) <= _MAX_AMPLITUDE:
             raise RequestError("the audio holds samples that are NaN, infinite or absurdly large")
-        samples = self._resampler.push_samples(chunk, rate)
-        return np.concatenate([samples, self._resampler.flush()]) if last else samples
+        return self._resampler.push(chunk, last)
 
     def _ticks(self, samples: Floats) -> list[tuple[int, Tick]]:
         """The steps and pauses that lie in the newest `samples`, in order."""

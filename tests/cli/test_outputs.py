@@ -91,7 +91,8 @@ def test_files_as_people_save_them_work_like_clean_ones(server, tmp_path):
     messy = json.loads(transcribe(*(text.encode() for text in saved)).stdout)
     assert clean["text"].endswith("Young Man")
     assert (messy["words"], messy["alternatives"]) == (clean["words"], clean["alternatives"])
-    assert "not UTF-8" in transcribe("Young Man".encode("utf-16"), b"").stderr
+    windows = transcribe(saved[0][1:].encode("utf-16"), saved[1][1:].encode("cp1252"))
+    assert json.loads(windows.stdout)["alternatives"] == clean["alternatives"]
 
 
 def test_output_names_never_collide():

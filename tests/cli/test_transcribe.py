@@ -1,12 +1,18 @@
+import importlib.metadata
 import json
+import os
+import re
 import signal
 import socket
 import struct
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+from delayed_fusion_export import Recipe
+from tests.audio.helpers import delayed, together, write
 from tests.helpers import CLIPS, COMMAND, FILES, SMALL_ASR, TEXTS, errors, run
 
 
@@ -19,10 +25,12 @@ def test_bad_files_get_a_line_each_and_the_rest_are_transcribed(repository, tmp_
     assert done.returncode == 1
     lines = done.stderr.splitlines()
     assert all(str(path) in line for path, line in zip(bad, lines, strict=True))
-    (result,) = map(json.loads, done.stdout.splitlines())
+    half, result = map(json.loads, done.stdout.splitlines())
+    assert half["text"].split()[2:5] == TEXTS[0].split()[2:5]
+    assert half["error"] in lines[-1]
     assert result["file"] == str(FILES[1])
     assert errors(TEXTS[1], result["text"]) <= 1
-    assert set(result["words"][0]) == {"word", "start", "end", "confidence"}
+    assert set(result["words"][0]) == {"word", "start", "end", "confidence", "channel"}
     assert result["stats"]["audio_seconds"] == len(CLIPS[1]) / 16000
 
 
@@ -67,3 +75,45 @@ def test_ctrl_c_on_a_live_pipe_prints_what_was_heard(server):
     assert live.returncode == 130
     assert errors(TEXTS[2], text) <= 1
     assert text.endswith("disposed\n")
+
+
+def test_the_http_port_is_named(server):
+    done = run("transcribe", FILES[1], "--url", server.http_url)
+    assert "that is the HTTP port" in done.stderr
+
+
+def test_version_and_help():
+    version = importlib.metadata.version("delayed-fusion")
+    assert run("--version").stdout == f"delayed-fusion {version}\n"
+    shown = run("transcribe", "-h", env=os.environ | {"COLUMNS": "300"}).stdout
+    assert Recipe().asr in shown and Recipe().llm in shown
+    assert re.search(r"--latency .*default: \(3\.0\)", shown)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra"), [(["transcribe", FILES[1]], "local"), (["serve"], "server")]
+)
+def test_a_missing_extra_gets_its_pip_line(arguments, extra):
+    missing = "dict.fromkeys(['torch', 'onnxruntime', 'psutil', 'numba'])"
+    start = f"import sys; sys.modules.update({missing}); import delayed_fusion_cli.__main__"
+    done = subprocess.run([sys.executable, "-c", start, *arguments], capture_output=True, text=True)
+    assert f"pip install 'delayed-fusion[{extra}]'" in done.stderr
+
+
+def test_a_call_and_a_cut_off_file_on_a_server(server, tmp_path):
+    call = write(tmp_path / "call.m4a", together(CLIPS[1], delayed(CLIPS[3], 2)))
+    cut = write(tmp_path / "cut.wav", np.concatenate([CLIPS[1], CLIPS[0]]))
+    cut.write_bytes(cut.read_bytes()[:100_000])
+    command = [*COMMAND, "transcribe", "-", cut, "--url", server.url]
+    done = subprocess.run(command, input=call.read_bytes(), capture_output=True)
+    assert done.returncode == 1
+    assert b"cut.wav: the file is cut off at 3.1 s" in done.stderr
+    names, texts = zip(
+        *(line.split("\t") for line in done.stdout.decode().splitlines()), strict=True
+    )
+    assert names == ("-", "-", str(cut))
+    assert errors([TEXTS[1], TEXTS[3], TEXTS[1]], list(texts)) <= 3
+
+    (earlier := tmp_path / "cut.txt").write_text("all of it")
+    assert run("transcribe", cut, "--url", server.url, "--output-dir", tmp_path).returncode == 1
+    assert earlier.read_text() == "all of it"

@@ -7,7 +7,7 @@ from delayed_fusion import AudioError, Options
 from delayed_fusion.evaluation.datasets import Utterance, read_dataset
 from delayed_fusion.evaluation.encoder_cache import CachedEncoder
 from delayed_fusion.evaluation.runs import decode_all
-from tests.helpers import ROOT
+from tests.helpers import CLIPS, FILES, ROOT
 
 GREEDY = Options(fusion="none", beam=1)
 
@@ -38,3 +38,9 @@ def test_each_window_is_encoded_once(tmp_path):
     outputs = [CachedEncoder(encoder, tmp_path)(features, 3) for features in (first, second, first)]
     assert [output.sum() for output in outputs] == [12, 0, 12]
     assert len(calls) == 2
+
+
+def test_only_an_utterances_own_seconds_are_decoded(recognizer):
+    (row,) = decode_all(recognizer, [Utterance(FILES[0], "", "", 0, 3)], GREEDY)
+    assert row.stats.audio_seconds == 3
+    assert row.text == recognizer.transcribe(CLIPS[0][:48000], GREEDY).text

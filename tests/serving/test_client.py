@@ -4,8 +4,9 @@ import socket
 import numpy as np
 import pytest
 
-from delayed_fusion import AudioError, Options, RequestError
+from delayed_fusion import AudioError, Options, RequestError, Transcript
 from delayed_fusion_client import AsyncClient, Client, DeadlineError, UnavailableError
+from tests.audio.helpers import delayed, together, write
 from tests.helpers import CLIPS, FILES, TEXTS, errors
 
 
@@ -55,3 +56,12 @@ def test_a_server_that_is_down():
 def test_a_deadline(server):
     with Client(server.url, timeout=0.001) as client, pytest.raises(DeadlineError):
         client.transcribe(CLIPS[0])
+
+
+def test_a_call_is_the_same_as_in_this_process(client, recognizer, tmp_path):
+    call = write(tmp_path / "call.flac", together(CLIPS[1], delayed(CLIPS[3], 1)))
+    options = Options(fusion="none")
+    expected = recognizer.transcribe(call, options)
+    assert {word.channel for word in expected.words} == {0, 1}
+    assert client.transcribe(call, options).words == expected.words
+    assert Transcript.join(client.updates(call, options)).text == expected.text

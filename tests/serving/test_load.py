@@ -19,6 +19,7 @@ from delayed_fusion.audio.chunking import chunks
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import BusyError, Client
 from delayed_fusion_export import cached_export
+from tests.audio.helpers import together, write
 from tests.helpers import CLIPS, silence
 from tests.serving.helpers import Stream, wait_until, with_model
 
@@ -172,6 +173,13 @@ def test_a_server_that_slows_down_sheds_its_newest_live_stream(server, cost_file
 def test_many_live_files_wait_for_each_other_and_are_not_refused(server):
     with Client(server.url) as client:
         results = list(client.transcribe_many([CLIPS[1]] * 2 * CAPACITY, LIVE))
+    assert len({result.text for result in results}) == 1
+
+
+def test_many_live_calls_do_not_each_get_one_side_in_and_wait_for_the_other(server, tmp_path):
+    call = write(tmp_path / "call.flac", together(CLIPS[1], CLIPS[3]))
+    with Client(server.url) as client:
+        results = list(client.transcribe_many([call] * (CAPACITY + 1), LIVE))
     assert len({result.text for result in results}) == 1
 
 

@@ -65,3 +65,15 @@ def test_cues_break_at_sentences_pauses_and_commas():
     ]
     words = timed((word, 0, 0.2) for word in f"{text} she had lived".split())
     assert " ".join(list(cues(words))[1].lines).endswith("hills,")
+
+
+def test_a_cue_never_mixes_speakers_and_overlaps_only_where_they_do():
+    speech = [
+        *(Word(word, at * 0.3, at * 0.3 + 0.25, 1, 0) for at, word in enumerate("abcdef")),
+        Word("mm", 0.7, 0.9, 1, 1),
+        Word("yes", 2.0, 2.2, 1, 1),
+        Word("good", 2.4, 2.6, 1, 0),
+    ]
+    found = list(cues(sorted(speech, key=lambda word: word.start)))
+    assert [cue.lines for cue in found] == [["a b c d e f"], ["mm"], ["yes"], ["good"]]
+    assert [(cue.start, cue.end) for cue in found[:3]] == [(0, 1.75), (0.7, 1.7), (2.0, 2.4)]

@@ -32,7 +32,9 @@ def find_triton(scratch: Path) -> Installation:
         return Installation(binary, binary.parents[1] / "backends", environment)
 
     if not (package := find_spec("pytriton")) or not package.origin:
-        raise ModelError("no tritonserver is on PATH: install the 'server' extra, or use the image")
+        raise ModelError(
+            "no tritonserver is on PATH: use the image, or pip install 'delayed-fusion[server]'"
+        )
     wheel = Path(package.origin).parent
     home = wheel / "tritonserver"
     stubs = home / "python_backend_stubs" / sysconfig.get_python_version()

@@ -20,6 +20,7 @@ import numpy as np
 from tritonclient.grpc import InferenceServerException
 
 from delayed_fusion.arrays import Ints
+from delayed_fusion.audio import read_audio
 from delayed_fusion.audio.chunking import chunks
 from delayed_fusion.errors import BusyError, ServerError, UnavailableError, first_line
 from delayed_fusion.options import SAMPLE_RATE, Options
@@ -78,7 +79,7 @@ def write_input(path: Path, files: Sequence[Path], options: Options) -> float:
         if samples >= MAX_INPUT_SECONDS * SAMPLE_RATE:
             break
         steps = []
-        for chunk, _ in chunks(file, options):
+        for chunk, _ in chunks(read_audio(file), options):
             if len(chunk) and samples < MAX_INPUT_SECONDS * SAMPLE_RATE:
                 content = {"b64": base64.b64encode(chunk.tobytes()).decode()}
                 audio = {"content": content, "shape": [len(chunk)]}
