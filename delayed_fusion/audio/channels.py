@@ -22,7 +22,7 @@ Signals = dict[int | None, Floats]
 """The same stretch of time as mono samples, by channel. None stands for the mix of them all."""
 
 # Two voices are mostly less alike than this, and one voice in a hall is mostly more.
-_CHANCE = 0.19
+_CHANCE = 0.2
 # A pair is judged once its evidence sums to the first, either way. The sum stops at the second.
 _SURE, _MOST_EVIDENCE = 1.5, 2.5
 # Channels further apart in level than this are not one sound in stereo: one leaks into the other.

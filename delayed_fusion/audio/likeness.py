@@ -25,11 +25,8 @@ HISTORY = 80
 
 _STEP, _FRAME = HOP // FRAMES_A_HOP, 1024
 _TAPER = np.hanning(_FRAME).astype(np.float32)
-_BINS = np.arange(8, 218)  # From 125 Hz to 3.4 kHz, which a telephone carries.
-# Takes from each bin the mean of those within 125 Hz of it.
-_NEAR = np.abs(_BINS[:, None] - _BINS) <= 8
-_RIPPLE = (np.eye(len(_BINS)) - _NEAR / _NEAR.sum(axis=0)).astype(np.float32)
-_COMPRESSION = 0.2
+_FIRST_BIN, _BINS = 8, 210  # From 125 Hz to 3.4 kHz, which a telephone carries.
+_NEAR = 8  # The ripple is each bin less the mean of those within 125 Hz of it.
 _TREND_RATE = np.float32(0.1)
 # A channel is active this far above its own noise, and this near the loudest recent sound.
 _ABOVE_NOISE, _BELOW_PEAK, _SILENCE = 10 ** (6 / 10), 10 ** (-18 / 10), 1e-7
@@ -54,8 +51,8 @@ class Likeness(NamedTuple):
 
 class LikenessMeter:
     def __init__(self, channels: int) -> None:
-        self._samples = np.zeros((_FRAME - _STEP, channels), np.float32)
-        self._ripple = np.zeros((MAX_LAG, channels, len(_BINS)), np.float32)
+        self._samples = np.zeros((channels, _FRAME - _STEP), np.float32)
+        self._ripple = np.zeros((MAX_LAG, channels, _BINS), np.float32)
         self._energy = np.zeros((HISTORY - FRAMES_A_HOP, channels), np.float32)
         self._trend = np.zeros((channels, channels, MAX_LAG + 1), np.float32)
         self._noise, self._peak = np.full(channels, np.inf, np.float32), 0.0
@@ -75,15 +72,15 @@ class LikenessMeter:
         ]
 
     def _analyse(self, samples: Floats) -> tuple[Floats, Floats]:
-        """Each frame's ripple, at unit length, and its energy, after those of earlier frames."""
-        samples = np.concatenate([self._samples, samples])
-        frames = sliding_window_view(samples, _FRAME, axis=0)[::_STEP] * _TAPER
-        spectra = np.abs(np.fft.rfft(frames)[..., _BINS[0] : _BINS[-1] + 1]).astype(np.float32)
-        ripple = spectra**_COMPRESSION @ _RIPPLE
-        ripple /= np.linalg.norm(ripple, axis=2, keepdims=True) + np.float32(1e-9)
-        ripple = np.concatenate([self._ripple, ripple])
-        energy = np.concatenate([self._energy, (spectra**2).mean(axis=2) + np.float32(1e-12)])
-        self._samples = samples[_STEP - _FRAME :]
+        """Each frame's ripple and energy, after those of earlier frames."""
+        samples = np.concatenate([self._samples, samples.T], axis=1)
+        self._samples = samples[:, _STEP - _FRAME :]
+        frames = sliding_window_view(samples, _FRAME, axis=1)[:, ::_STEP].swapaxes(0, 1)
+        spectra = np.fft.rfft(frames * _TAPER)[..., _FIRST_BIN - _NEAR :][..., : _BINS + 2 * _NEAR]
+        power = (spectra.real**2 + spectra.imag**2).astype(np.float32)
+        ripple = np.concatenate([self._ripple, _ripple(power)])
+        energy = power[..., _NEAR:-_NEAR].mean(axis=2) + np.float32(1e-12)
+        energy = np.concatenate([self._energy, energy])
         self._ripple, self._energy = ripple[-MAX_LAG:], energy[FRAMES_A_HOP - HISTORY :]
         return ripple, energy
 
@@ -96,3 +93,13 @@ class LikenessMeter:
             rates = (active[:, None] | active)[..., None] * _TREND_RATE
             self._trend = self._trend + rates * (cosines - self._trend)
         return Likeness(cosines, self._trend, history, energy, noise, active)
+
+
+def _ripple(power: Floats) -> Floats:
+    """At unit length, from spectra with `_NEAR` more bins at each end."""
+    compressed = np.sqrt(np.sqrt(np.sqrt(power)))  # So that weak harmonics count too.
+    sums = compressed.cumsum(axis=2)
+    near = sums[..., 2 * _NEAR :] - sums[..., :_BINS] + compressed[..., :_BINS]
+    ripple: Floats = compressed[..., _NEAR:-_NEAR] - near / np.float32(2 * _NEAR + 1)
+    ripple /= np.linalg.norm(ripple, axis=2, keepdims=True) + np.float32(1e-9)
+    return ripple

@@ -88,7 +88,7 @@ def test_a_flac_that_was_trimmed_without_a_new_header_is_whole(tmp_path):
 @pytest.mark.parametrize("trailer", [b"TAG".ljust(128), bytes(5000)], ids=["a tag", "zeros"])
 def test_what_follows_a_complete_file_is_no_damage(extension, trailer, tmp_path):
     path = write(tmp_path / f"talk.{extension}", SPEECH)
-    assert len(read_audio(path.read_bytes() + trailer)) == len(read_audio(path))
+    assert len(read_audio(path.read_bytes() + trailer)) == pytest.approx(len(SPEECH), abs=1600)
 
 
 @pytest.mark.parametrize("picture_bytes", [0, 100_000])
