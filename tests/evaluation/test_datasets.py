@@ -58,6 +58,7 @@ def test_every_layout_reads_as_people_save_it(layout, encoding, newline, tmp_pat
         ({"m.csv": "path,text,transcript\na.mp3,b,c"}, "'text' or 'transcript' may be the text"),
         ({"m.csv": "path,text,age\na.mp3,well, yes,30"}, "m.csv:2: 4 columns"),
         ({"m.csv": "path,start,end,text\na.mp3,2,1,hi", "a.mp3": ""}, "not after the start"),
+        ({"m.csv": "path,start,end,text\na.mp3,,1,hi"}, "the offset is empty"),
         ({"m.csv": "p\0a\0t\0h\0"}, "encoding is not marked"),
         ({"wav.scp": "r a.wav", "text": "u hi", "segments": "u s 0 1"}, "s has no line in wav.scp"),
         ({"wav.scp": "u1 touch ran |", "text": "u1 hello"}, "wav.scp:1: commands are never run"),
