@@ -18,7 +18,7 @@ from delayed_fusion_cli.evaluate import parse_system
 from delayed_fusion_export import Recipe, cached_export
 
 GREEDY = parse_system("greedy")
-WAV2VEC2 = "facebook/wav2vec2-base-960h"
+PARAKEET, WAV2VEC2 = "nvidia/parakeet-ctc-0.6b", "facebook/wav2vec2-base-960h"
 
 
 def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:

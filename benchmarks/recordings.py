@@ -112,11 +112,10 @@ def one_voice(speech: Path, name: str = "test-other", every: int = 10, live: boo
 
 @app.command()
 def memory(speech: Path, hours: int = 10) -> None:
-    """The sides speak for half a minute each, in turn."""
+    """Each side speaks for ten seconds of every two minutes."""
     left, right = (read_audio(u.audio) for u in dataset(speech, "consultations-test")[:2])
     call = stereo(left[: 360 * SECOND], right[: 360 * SECOND])
-    speaker = np.arange(len(call)) // (30 * SECOND) % 2
-    call *= speaker[:, None] == [0, 1]
+    call *= (np.arange(len(call)) // (10 * SECOND) % 12)[:, None] == [0, 1]
     reported, started = set(), time.perf_counter()
 
     def report(_: int, update: Update) -> None:

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import sentencepiece
 import typer
-from common import WAV2VEC2, dataset, table
+from common import PARAKEET, WAV2VEC2, dataset, table
 from huggingface_hub import hf_hub_download
 from matplotlib.figure import Figure
 
@@ -26,13 +26,13 @@ from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_cli.evaluate import parse_system
 from delayed_fusion_export import Recipe
 from delayed_fusion_export.nlm_training import train
-from delayed_fusion_export.recipe import DEFAULT_ASR, DEFAULT_LLM
+from delayed_fusion_export.recipe import DEFAULT_LLM
 from delayed_fusion_export.store import cached, identity
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE = DOCS / "results.md"
 JOINT_HEADING = "\n## Joint CTC/attention decoding\n\n"  # joint.py writes from here on.
-FAMILIES = {"Parakeet": DEFAULT_ASR, "wav2vec2": WAV2VEC2}
+FAMILIES = {"Parakeet": PARAKEET, "wav2vec2": WAV2VEC2}
 SETS = ("test-other", "commonvoice")
 INTERVALS = [f"interval,interval={frames}" for frames in (16, 32, 64)]
 DELAYED = [*INTERVALS, "shortest", "adaptive"]

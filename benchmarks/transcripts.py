@@ -179,7 +179,7 @@ def punctuate_text(recognizer: Recognizer, texts: list[str]) -> tuple[list[str],
     """With no audio, and so no pauses. Also returns the LLM's milliseconds a word."""
     vocabulary, llm = recognizer.manifest.model.vocabulary, recognizer.llm
     punctuator = partial(Punctuator.if_needed, vocabulary, Options(punctuate=True), llm.tokenizer)
-    writers = [Writer(vocabulary, (), punctuator()) for _ in texts]
+    writers = [Writer(vocabulary, Options(), punctuator()) for _ in texts]
 
     def write(writer: Writer, text: str) -> Task[list[Word]]:
         words = yield from writer.push([Word(word, 0, 0, 1) for word in text.split()])

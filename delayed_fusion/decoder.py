@@ -33,7 +33,9 @@ class Decoder:
     def decode(self, log_probs: ArrayLike, options: Options | None = None) -> Transcript:
         """Decode [frames, labels] natural-log probabilities, or logits."""
         options = as_options(options).over_tuned(Options() if self._llm else _NO_LLM)
-        if not self._llm and (options.fuses or options.punctuate):
+        if not self._llm and (
+            options.fuses or (options.punctuate and not self._vocabulary.is_written)
+        ):
             use = f"fusion {options.fusion!r}" if options.fuses else "option 'punctuate'"
             raise RequestError(f"{use} needs an LLM, and none was given")
         for name in _NEED_MORE_MODELS:
@@ -48,10 +50,10 @@ class Decoder:
 
     def _decode(self, frames: Floats, options: Options) -> Task[Transcript]:
         vocabulary, tokenizer = self._vocabulary, self._llm.tokenizer if self._llm else None
-        language = LanguageScore(options, tokenizer, public=not options.context)
+        language = LanguageScore(options, tokenizer, not options.context, vocabulary.is_written)
         search = BeamSearch(vocabulary, options, language, self._frame_seconds)
-        punctuator = Punctuator.if_needed(vocabulary, options, tokenizer) if tokenizer else None
-        writer = Writer(vocabulary, options.hotwords, punctuator)
+        punctuator = Punctuator.if_needed(vocabulary, options, tokenizer)
+        writer = Writer(vocabulary, options, punctuator)
 
         yield from search.advance(frames, 0)
         yield from search.finish()

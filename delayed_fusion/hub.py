@@ -23,12 +23,24 @@ def loading(what: str, source: str | Path) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
+def locate(source: str | Path) -> tuple[str, str]:
+    """The name and revision of a folder, a hub id, or `ID@REVISION`: a commit, tag or branch."""
+    name, _, revision = str(source).partition("@")
+    return (str(source), "main") if Path(source).exists() else (name, revision or "main")
+
+
+def pretrained(auto_class: Any, source: str | Path, **settings: object) -> Any:
+    """Load with no remote code."""
+    name, revision = locate(source)
+    return auto_class.from_pretrained(name, revision=revision, trust_remote_code=False, **settings)
+
+
 def load_weights(
     auto_class: Any, source: str | Path, dtype: torch.dtype, **placement: object
 ) -> PreTrainedModel:
-    """Load with no remote code. transformers would fill missing weights with random ones."""
-    loaded: tuple[PreTrainedModel, dict[str, list[str]]] = auto_class.from_pretrained(
-        source, dtype=dtype, trust_remote_code=False, output_loading_info=True, **placement
+    """transformers would fill missing weights with random ones."""
+    loaded: tuple[PreTrainedModel, dict[str, list[str]]] = pretrained(
+        auto_class, source, dtype=dtype, output_loading_info=True, **placement
     )
     model, report = loaded
     # wav2vec2's mask embedding serves only in training.
@@ -40,7 +52,7 @@ def load_weights(
 
 def load_labels(source: str) -> tuple[Any, list[str], int]:
     """A CTC model's tokenizer, its labels in the order of its outputs, and its blank."""
-    config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    config = pretrained(AutoConfig, source)
+    tokenizer = pretrained(AutoTokenizer, source)
     labels = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
     return tokenizer, [label or "" for label in labels], config.pad_token_id

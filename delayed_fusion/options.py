@@ -99,7 +99,9 @@ class Options(Checked):
         0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
     )
     nbest: int = Field(1, ge=1, le=64, description="Alternatives to return, with their scores.")
-    punctuate: bool = Field(False, description="Restore case and punctuation.")
+    punctuate: bool | None = Field(
+        None, description="Give text capitals and marks, or none. Unless given, as the model does."
+    )
     share_cache: bool = Field(
         False,
         description="Share the LLM's cache with all streams that do. They can guess at your text.",

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import chain, islice, product
-from math import prod
+from math import inf, prod
 
 from delayed_fusion import script
 
 # Once another channel has spoken, a pause this long ends a turn.
 TURN_PAUSE_SECONDS = 0.5
+PARAGRAPH_PAUSE_SECONDS = 2.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Alternative:
 
     def __add__(self, after: "Alternative") -> "Alternative":
         return Alternative(
-            script.join([self.text, after.text]),
+            script.write([self.text, after.text]),
             self.score + after.score,
             self.acoustic + after.acoustic,
             self.llm + after.llm,
@@ -102,8 +103,7 @@ class Transcript:
             stats = update.stats
         if len(by_channel) > 1:
             words.sort(key=lambda word: word.start)
-        text = script.TURN_SEPARATOR.join(map(text_of, turns(words)))
-        return cls(text, tuple(words), tuple(chain(*by_channel.values())), stats)
+        return cls(lines_of(words), tuple(words), tuple(chain(*by_channel.values())), stats)
 
 
 def turns(words: Iterable[Word]) -> list[list[Word]]:
@@ -116,6 +116,21 @@ def turns(words: Iterable[Word]) -> list[list[Word]]:
             found.append(turn := [])
         turn.append(word)
         latest[word.channel] = turn
+    return found
+
+
+def paragraphs(words: Iterable[Word]) -> list[list[Word]]:
+    """Words in order of time, parted at long pauses. Where they have marks, between sentences."""
+    words = list(words)
+    has_marks = any(script.ends_sentence(word.word) for word in words)
+    found: list[list[Word]] = []
+    spoken_until = -inf
+    for word in words:
+        may_part = not (found and has_marks) or script.ends_sentence(found[-1][-1].word)
+        if may_part and word.start - spoken_until >= PARAGRAPH_PAUSE_SECONDS:
+            found.append([])
+        found[-1].append(word)
+        spoken_until = max(spoken_until, word.end)
     return found
 
 
@@ -141,4 +156,9 @@ def merge_words(spoken: Iterable[Word], forms: Iterable[tuple[str, int]]) -> lis
 
 
 def text_of(words: Iterable[Word]) -> str:
-    return script.join(word.word for word in words)
+    return script.write(word.word for word in words)
+
+
+def lines_of(words: Iterable[Word]) -> str:
+    """With each turn on a line."""
+    return script.TURN_SEPARATOR.join(map(text_of, turns(words)))

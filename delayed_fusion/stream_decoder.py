@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Self
 
@@ -92,6 +93,8 @@ class StreamDecoder:
         if final.words:
             self._spoken_until, self._end_of_turn = final.words[-1].end, False
             self._words += yield from self._writer.push(final.words)
+        if window.closes:
+            self._writer.end_window(window.end / SAMPLE_RATE)
         if not self._partial:
             yield from self._pass_silence(window.end)
 
@@ -116,7 +119,7 @@ class StreamDecoder:
         audio = Stats(received / SAMPLE_RATE, self._encoded_samples / SAMPLE_RATE)
         update = Update(
             script.continuation((word.word for word in self._words), self._has_text),
-            script.join([self._writer.held, self._partial]),
+            self._writer.partial(self._partial),
             tuple(self._words),
             self._alternatives,
             audio + self._language.stats + self._writer.stats,
@@ -144,10 +147,12 @@ class DecoderFactory:
         """A decoder for a new stream, whose options the manifest has resolved."""
         model, tokenizer = self.manifest.model, self.tokenizer
         public = options.context in ("", self.manifest.resolve(Options()).context)
-        language = LanguageScore(options, tokenizer, public)
+        language = LanguageScore(options, tokenizer, public, model.vocabulary.is_written)
         punctuator = None
-        if tokenizer and not model.punctuates(options):
+        if not model.punctuates(options):
             punctuator = Punctuator.if_needed(model.vocabulary, options, tokenizer, public)
-        writer = Writer(model.vocabulary, options.hotwords, punctuator)
+        writer = Writer(model.vocabulary, options, punctuator)
         search = self.open_search(options, language)
-        return StreamDecoder(search, language, writer, options.turn_silence)
+        return StreamDecoder(
+            search, language, writer, options.turn_silence if options.stream else inf
+        )

@@ -108,18 +108,24 @@ def save_parakeet(folder):
     )
     transformers.ParakeetForCTC(config).save_pretrained(folder)
     transformers.ParakeetFeatureExtractor().save_pretrained(folder)
+    _save_labels(labels, folder)
+    return folder
+
+
+def _save_labels(labels, folder):
     words = tokenizers.models.WordLevel({label: i for i, label in enumerate(labels)}, "<pad>")
     tokenizers.Tokenizer(words).save(str(folder / "tokenizer.json"))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast"}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
 
 
-def save_wav2vec2(folder):
+def save_wav2vec2(folder, kind="wav2vec2", **settings):
+    """Or a relative of that `kind`."""
     torch.manual_seed(0)
     labels = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
     (folder / "vocab.json").write_text(json.dumps({label: i for i, label in enumerate(labels)}))
-    config = transformers.Wav2Vec2Config(
+    config = transformers.AutoConfig.for_model(
+        kind,
         vocab_size=len(labels),
         hidden_size=32,
         intermediate_size=32,
@@ -131,9 +137,11 @@ def save_wav2vec2(folder):
         num_conv_pos_embeddings=4,
         num_conv_pos_embedding_groups=2,
         initializer_range=0.3,
+        **settings,
     )
-    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    transformers.AutoModelForCTC.from_config(config).save_pretrained(folder)
+    extractor = "SeamlessM4T" if kind == "wav2vec2-bert" else "Wav2Vec2"
+    getattr(transformers, f"{extractor}FeatureExtractor")().save_pretrained(folder)
     transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
     return folder
 
@@ -150,4 +158,35 @@ def save_whisper(folder, like):
     model.generation_config = transformers.GenerationConfig.from_pretrained(like)
     model.save_pretrained(folder)
     transformers.AutoProcessor.from_pretrained(like).save_pretrained(folder)
+    return folder
+
+
+def save_granite(folder):
+    torch.manual_seed(0)
+    labels = ["<unk>", *(f"▁{letter}" for letter in "abcdEFGH"), *string.ascii_lowercase, *",."]
+    encoder = {
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "head_dim": 16,
+        "context_size": 16,
+        "initializer_range": 0.1,
+        "vocab_size": len(labels),
+    }
+    config = transformers.GraniteSpeech5CTCConfig(
+        vocab_size=len(labels), pad_token_id=0, encoder_config=encoder, initializer_range=0.3
+    )
+    transformers.GraniteSpeech5ForCTC(config).save_pretrained(folder)
+    extractor = {
+        "feature_extractor_type": "GraniteSpeech5FeatureExtractor",
+        "n_fft": 512,
+        "win_length": 400,
+        "hop_length": 160,
+        "num_mel_bins": 80,
+        "delta_win_length": 3,
+        "logmel_floor_db": 8.0,
+    }
+    (folder / "preprocessor_config.json").write_text(json.dumps(extractor))
+    _save_labels(labels, folder)
     return folder

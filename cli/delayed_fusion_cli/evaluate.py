@@ -72,10 +72,10 @@ def _show(report: Report, examples: int) -> None:
     baseline, rows = report.systems[0], []
     for s in report.systems:
         change = "{:+.2f} ({:+.2f} to {:+.2f})".format(s.wer - baseline.wer, *s.interval)
-        errors = f"{s.wer:.2f}", f"{s.substitutions}/{s.deletions}/{s.insertions}"
+        errors = f"{s.wer:.2f}", f"{s.cer:.2f}", f"{s.substitutions}/{s.deletions}/{s.insertions}"
         against = ("", "") if s is baseline else (change, f"{len(s.fixed)}/{len(s.broke)}")
         rows.append([s.name, *errors, *against, f"{s.rtf:.4f}", s.llm_calls, s.llm_tokens])
-    accuracy = ["WER", "sub/del/ins", "change (95%)", "fixed/broke"]
+    accuracy = ["WER", "CER", "sub/del/ins", "change (95%)", "fixed/broke"]
     print_table(["system", *accuracy, "RTF", "LLM calls", "tokens"], rows)
     for s in report.systems[1:]:
         for verb, changes in (("fixed", s.fixed), ("broke", s.broke)):

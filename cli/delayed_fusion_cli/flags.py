@@ -31,7 +31,7 @@ def flags(
     parameters = []
     for key, field in fields.items():
         word = key.replace("_", "-")
-        names = f"--{word}/--no-{word}" if field.annotation is bool else f"--{word}"
+        names = f"--{word}/--no-{word}" if field.annotation in (bool, bool | None) else f"--{word}"
         shown = _shown_default(key, field.default)
         flag = typer.Option(
             names, help=field.description, rich_help_panel=panel, show_default=shown

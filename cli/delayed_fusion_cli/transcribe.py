@@ -54,7 +54,8 @@ def transcribe(
     if format_ in ("srt", "vtt"):
         if len(names) > 1 and not output_dir:
             raise RequestError(f"several inputs in --format {format_} need an --output-dir")
-        options = options.over(Options(punctuate=recipe.llm != "none" or bool(recipe.attention)))
+        if recipe.llm != "none" or recipe.attention:
+            options = options.over(Options(punctuate=True))
     if output_dir:
         output_dir.mkdir(parents=True, exist_ok=True)
     targets = output_paths(places, format_)
@@ -63,6 +64,8 @@ def transcribe(
 
     def deliver(index: int, result: Transcript, error: AudioError | None) -> None:
         text = render(names[index], result, format_, error)
+        if format_ == "text" and len(names) > 1 and not output_dir:
+            text = result.text + "\n"  # A line for each file, and so no paragraphs.
         if output_dir:
             if error and (output_dir / targets[index]).exists():
                 raise FileExistsError(errno.EEXIST, "part of a transcript replaces no file")
@@ -73,7 +76,7 @@ def transcribe(
 
     stop = threading.Event()
     inputs = [(name, sources.open_input(name, stop, realtime)) for name in names]
-    uses_llm = options.fuses or options.punctuate
+    uses_llm = options.fuses or bool(options.punctuate)
     live = options.stream or sources.STDIN in audio
     with (
         open_engine(remote.connection(), repository, recipe, uses_llm) as engine,

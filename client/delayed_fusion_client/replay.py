@@ -82,13 +82,12 @@ class Splice:
         repeated = 0
         while self._overlaps and repeated < len(words) and self._is_repeat(words[repeated]):
             repeated += 1
-        words = words[repeated:]
+        dropped, words = [word.word for word in words[:repeated]], words[repeated:]
         text = script.continuation((word.word for word in words), bool(self._recent))
         self._recent += words
         self._stats = self._earlier + update.stats
         alternatives = tuple(
-            replace(a, text=script.join(script.split(a.text)[repeated:]))
-            for a in update.alternatives
+            replace(a, text=script.without_first(a.text, dropped)) for a in update.alternatives
         )
         partial = "" if self._overlaps and not words else update.partial
         # A turn that was heard again may have ended before.

@@ -10,9 +10,6 @@ from scipy import fft, sparse
 
 from delayed_fusion.arrays import Floats
 
-# Features are normalised, but only above a floor that a quieter recording would sink into.
-QUIET_PEAK = 0.05
-
 
 class _Mel(BaseModel):
     """`filters` holds each triangular filter as its first FFT bin and its weights."""
@@ -25,17 +22,24 @@ class _Mel(BaseModel):
     def width(self) -> int:
         return len(self.filters)
 
+    @property
+    def row_samples(self) -> int:
+        return self.hop_samples
+
     def _energy(self, padded: Floats, hops: int, window: Floats) -> Floats:
         """[samples] -> [bands, at most `hops`]"""
         frames = sliding_window_view(padded, self.fft_samples)[:: self.hop_samples]
-        spectrum = fft.rfft(frames[:hops] * window)
+        return self._bands(frames[:hops] * window)
+
+    def _bands(self, frames: Floats) -> Floats:
+        spectrum = fft.rfft(frames, self.fft_samples)
         energy: Floats = self._filter_bank @ (spectrum.real**2 + spectrum.imag**2).T
         return energy
 
     @cached_property
     def _filter_bank(self) -> sparse.csr_array:
         # Sparse, because a dense product wakes BLAS threads that then spin beside the encoder.
-        bank = np.zeros((self.width, self.fft_samples // 2 + 1), np.float32)
+        bank = np.zeros((len(self.filters), self.fft_samples // 2 + 1), np.float32)
         for row, (first, weights) in zip(bank, self.filters, strict=True):
             row[first : first + len(weights)] = weights
         return sparse.csr_array(bank)
@@ -63,6 +67,66 @@ class LogMel(_Mel):
         return np.pad(np.hanning(self.window_samples), margin).astype(np.float32)
 
 
+class _StackedMel(_Mel):
+    """Each row holds `stacked` hops side by side."""
+
+    stacked: int
+
+    @property
+    def row_samples(self) -> int:
+        return self.stacked * self.hop_samples
+
+
+class DeltaMel(_StackedMel):
+    """Granite's log-mel features, which span `decades` below the loudest, and their deltas."""
+
+    kind: Literal["delta_mel"] = "delta_mel"
+    window_samples: int
+    decades: float
+
+    @property
+    def width(self) -> int:
+        return 2 * self.stacked * len(self.filters)
+
+    def __call__(self, samples: Floats) -> Floats:
+        """[samples] -> [rows, width]"""
+        hops = -(len(samples) // self.hop_samples // -self.stacked) * self.stacked
+        filled = np.pad(samples, (0, max(0, (hops - 1) * self.hop_samples + 1 - len(samples))))
+        energy = self._energy(np.pad(filled, self.fft_samples // 2, "reflect"), hops, self._window)
+        bands = np.log10(np.maximum(energy.T, np.float32(1e-10)))
+        bands = np.maximum(bands, bands.max() - np.float32(self.decades)) / 4 + 1
+        edged = np.pad(bands, ((1, 1), (0, 0)), "edge")
+        return np.hstack([bands, (edged[2:] - edged[:-2]) / 2]).reshape(-1, self.width)
+
+    @cached_property
+    def _window(self) -> Floats:
+        margin = (self.fft_samples - self.window_samples) // 2
+        return np.pad(np.hanning(self.window_samples + 1)[:-1], margin).astype(np.float32)
+
+
+class KaldiMel(_StackedMel):
+    """Kaldi's filter banks, each band normalised over the window, as wav2vec2-BERT takes them."""
+
+    kind: Literal["kaldi_mel"] = "kaldi_mel"
+    window_samples: int = 400
+    preemphasis: float = 0.97
+
+    @property
+    def width(self) -> int:
+        return self.stacked * len(self.filters)
+
+    def __call__(self, samples: Floats) -> Floats:
+        """[samples] -> [rows, width]"""
+        frames = sliding_window_view(samples * 32768.0, self.window_samples)[:: self.hop_samples]
+        frames = frames - frames.mean(axis=1, keepdims=True)
+        frames -= self.preemphasis * np.hstack([frames[:, :1], frames[:, :-1]])
+        povey = np.hanning(self.window_samples).astype(np.float32) ** 0.85
+        bands = np.log(np.maximum(self._bands(frames * povey).T, np.finfo(np.float32).eps))
+        bands = (bands - bands.mean(axis=0)) / np.sqrt(bands.var(axis=0, ddof=1) + 1e-7)
+        rows: Floats = bands[: len(bands) - len(bands) % self.stacked].reshape(-1, self.width)
+        return rows
+
+
 class WhisperMel(_Mel):
     """Whisper's log-mel features, which span 80 dB below the loudest."""
 
@@ -82,7 +146,7 @@ class Waveform(BaseModel):
 
     kind: Literal["waveform"] = "waveform"
     normalize: bool
-    hop_samples: ClassVar[int] = 1
+    row_samples: ClassVar[int] = 1
 
     @property
     def width(self) -> int:
@@ -93,3 +157,6 @@ class Waveform(BaseModel):
         if self.normalize:
             samples = (samples - samples.mean()) / np.float32(np.sqrt(samples.var() + 1e-7))
         return samples[:, None]
+
+
+Features = DeltaMel | KaldiMel | LogMel | Waveform

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from delayed_fusion.acoustic.features import QUIET_PEAK, LogMel, Waveform
+from delayed_fusion.acoustic.features import Features
+from delayed_fusion.acoustic.level import bounded, evened
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE
@@ -25,14 +26,17 @@ class AcousticSpec(BaseModel):
     """A CTC model's labels, its frame rate, and the features that it takes.
 
     `pad_rows` rounds a window's features up, so that unequal windows can share a batch. It is 1
-    for graphs whose output padding would change.
+    for graphs whose output padding would change. `fingerprint` tells the checkpoint from others.
+    Exports before format 4 lack `evens_level`, and keep the text that they have always given.
     """
 
     labels: list[str]
     blank: int
     frame_samples: int
-    features: LogMel | Waveform = Field(discriminator="kind")
+    features: Features = Field(discriminator="kind")
     pad_rows: int = 1
+    fingerprint: str = ""
+    evens_level: bool = False
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -54,12 +58,12 @@ class AcousticSpec(BaseModel):
 
     def rows(self, samples: int) -> int:
         """The rows of features of a window, with their padding."""
-        rows = max(samples, MIN_WINDOW_SAMPLES) // self.features.hop_samples
-        return rows + -rows % self.pad_rows
+        return len(self.padded_features(np.zeros(samples, np.float32)).features)
 
     def encoder_input(self, samples: Floats) -> EncoderInput:
-        """[samples] -> [rows, width] features"""
-        if 0 < (peak := np.abs(samples).max()) < QUIET_PEAK:
-            samples = samples / peak * np.float32(QUIET_PEAK)
+        """[samples] at any level -> [rows, width] features"""
+        return self.padded_features(evened(samples) if self.evens_level else bounded(samples))
+
+    def padded_features(self, samples: Floats) -> EncoderInput:
         rows = self.features(np.pad(samples, (0, max(0, MIN_WINDOW_SAMPLES - len(samples)))))
         return EncoderInput(np.pad(rows, ((0, -len(rows) % self.pad_rows), (0, 0))), len(rows))

@@ -169,7 +169,9 @@ def _seconds(row: Mapping[str, object], key: str, origin: str) -> float | None:
     """From 62.5, 62,5 or 0:01:02.5."""
     if (value := row.get(key)) is None or value == "":
         return None
-    if not re.fullmatch(r"(\d+:){0,2}(\d+[.,]?\d*|\.\d+)([eE][-+]?\d\d?)?", text := str(value).strip()):
+    if not re.fullmatch(
+        r"(\d+:){0,2}(\d+[.,]?\d*|\.\d+)([eE][-+]?\d\d?)?", text := str(value).strip()
+    ):
         raise DatasetError(f"{origin}: the {key} {value!r} is not a time in seconds")
     parts = reversed(text.replace(",", ".").split(":"))
     return sum(float(part) * 60.0**place for place, part in enumerate(parts))

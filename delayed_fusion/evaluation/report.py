@@ -26,6 +26,7 @@ class SystemReport:
 
     name: str
     wer: float
+    cer: float
     substitutions: int
     deletions: int
     insertions: int
@@ -73,6 +74,7 @@ def compare(
             SystemReport(
                 name=name,
                 wer=errors.wer,
+                cer=Errors.count(references, texts, normalizer, "character").wer,
                 substitutions=substitutions,
                 deletions=deletions,
                 insertions=insertions,

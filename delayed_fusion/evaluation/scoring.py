@@ -1,5 +1,6 @@
 """Word error rates, and how sure a difference between two of them is."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -7,6 +8,7 @@ from typing import Literal
 
 import kaldialign
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from delayed_fusion.arrays import Ints
 from delayed_fusion.errors import DatasetError
@@ -28,13 +30,21 @@ class Errors:
 
     @classmethod
     def count(
-        cls, references: Sequence[str], texts: Sequence[str], normalizer: Normalizer
+        cls,
+        references: Sequence[str],
+        texts: Sequence[str],
+        normalizer: Normalizer,
+        unit: Literal["word", "character"] = "word",
     ) -> "Errors":
+        """Characters are counted without spaces, which not every script has."""
         normalize, rows = _normalizer(normalizer), []
         for reference, text in zip(references, texts, strict=True):
-            words = normalize(reference).split()
-            edits = kaldialign.edit_distance(words, normalize(text).split())
-            rows.append((len(words), edits["sub"], edits["del"], edits["ins"]))
+            words, heard = normalize(reference).split(), normalize(text).split()
+            if unit == "character":
+                rows.append(_character_errors("".join(words), "".join(heard)))
+            else:
+                edits = kaldialign.edit_distance(words, heard)
+                rows.append((len(words), edits["sub"], edits["del"], edits["ins"]))
         if not any(row[0] for row in rows):
             raise DatasetError("the references hold no words")
         return cls(np.array(rows, np.int64))
@@ -71,3 +81,9 @@ def _normalizer(name: Normalizer) -> Callable[[str], str]:
     }[name]
     # Whisper's normalisers know only the straight apostrophe.
     return cache(lambda text: str(normalize(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))))
+
+
+def _character_errors(reference: str, text: str) -> tuple[int, int, int, int]:
+    """Not by kaldialign, which takes minutes over the characters of an hour's speech."""
+    edits = Counter(edit.tag for edit in Levenshtein.editops(reference, text))
+    return len(reference), edits["replace"], edits["delete"], edits["insert"]

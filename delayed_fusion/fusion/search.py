@@ -1,6 +1,6 @@
 """What the frame-synchronous and the label-synchronous search share: all that concerns the LLM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -57,10 +57,8 @@ class FusedSearch(Generic[AnyBeam]):
         texts = [prefix.text for prefix in self.beam.prefixes()]
         self.beam.rescore((yield from self._language.score(texts)))
         if count := self._lookahead_words:  # Of prefixes that end alike, only the best stays.
-            best: dict[tuple[str, ...], str] = {}
-            self.beam.keep(
-                lambda text: best.setdefault(tuple(script.split(text)[-count:]), text) == text
-            )
+            best: dict[str, str] = {}
+            self.beam.keep(lambda text: best.setdefault(_ending(text, count), text) == text)
 
     def _rank_finished(self, end_of_sentence: bool, continues: bool = False) -> Task[None]:
         """Rank hypotheses whose words have all ended.
@@ -79,7 +77,7 @@ class FusedSearch(Generic[AnyBeam]):
         self, words: list[Word], alternatives: list[Alternative], written: list[Word] | None = None
     ) -> None:
         """Make words final. The LLM goes on from `words`, and the user gets them as `written`."""
-        nbest = concatenate(self._final.alternatives, tuple(alternatives))
+        nbest = concatenate(self._final.alternatives, tuple(map(_written, alternatives)))
         self._final = Final((*self._final.words, *(written or words)), nbest)
         self._language.commit([word.word for word in words])
         self._trigger.restart()
@@ -104,3 +102,11 @@ class FusedSearch(Generic[AnyBeam]):
         if not (np.abs(peaks) < 30).all():
             raise ModelError("the acoustic log-probabilities are NaN, infinite or out of range")
         return log_probs, peaks
+
+
+def _ending(text: str, words: int) -> str:
+    return script.fold(script.join(script.split(text)[-words:]))
+
+
+def _written(alternative: Alternative) -> Alternative:
+    return replace(alternative, text=script.write([alternative.text]))

@@ -17,6 +17,11 @@ from delayed_fusion.results import Stats
 HISTORY_WORDS = 96, 24
 # More texts than this are tokenized, and then sent, in several goes, so that others get a turn.
 TEXTS_AT_ONCE = 64
+# A tokenizer packs this many bytes into a token in a language that it knows, or else this share of
+# what it packs in English. A few words prove little, so they are given some bytes of grace.
+_BYTES_A_TOKEN, _SHARE_OF_ENGLISH = 3.5, 0.75
+_GRACE_BYTES, _JUDGED_WORDS = 12, 24
+_ENGLISH = "we asked whether anyone would bring a jacket because the weather might change quickly"
 
 
 class TextScorer:
@@ -28,13 +33,21 @@ class TextScorer:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, prompt: str, share_cache: bool = False, public: bool = False
+        self,
+        tokenizer: Tokenizer,
+        prompt: str,
+        share_cache: bool = False,
+        public: bool = False,
+        history_words: tuple[int, int] = HISTORY_WORDS,
     ) -> None:
         self.stats = Stats()
         self._tokenizer = tokenizer
         self._prompt = prompt
         self._owner = SHARED if share_cache else SHARED + 1 + secrets.randbits(62)
         self._history: list[str] = []
+        self._history_words = history_words
+        english = len(_ENGLISH) / (len(tokenizer(_ENGLISH)) - 1)
+        self._least_packing = min(_BYTES_A_TOKEN, _SHARE_OF_ENGLISH * english)
         self._tokens: dict[tuple[str, bool], list[int]] = {}
         if len(tokens := self._encode("")) > (limit := tokenizer.max_tokens // 2):
             raise RequestError(
@@ -44,6 +57,16 @@ class TextScorer:
 
     def token_count(self, text: str) -> int:
         return len(self._encode(text)) - len(self._encode(""))
+
+    def knows_language(self, words: Sequence[str]) -> bool:
+        """Whether the recent words and these are in a language that the LLM was made for.
+
+        Its tokenizer tells, at no cost: it breaks the words of any other into small pieces.
+        """
+        recent = script.join([*self._history[-_JUDGED_WORDS:], *words])
+        text = script.write(filter(script.has_letters, script.split(script.fold(recent))))
+        tokens = len(self._tokenizer(text)) - 1
+        return len(text.encode()) + _GRACE_BYTES >= self._least_packing * tokens
 
     def __call__(self, texts: Sequence[str], end: bool = False) -> Task[list[float]]:
         """Each text's log-probability as the LLM really splits it, with the sentence's `end`."""
@@ -68,8 +91,8 @@ class TextScorer:
     def commit(self, final: Sequence[str]) -> None:
         """Words have become final, and are context from now on."""
         self._history += final
-        if len(self._history) > HISTORY_WORDS[0]:
-            del self._history[: -HISTORY_WORDS[1]]
+        if len(self._history) > self._history_words[0]:
+            del self._history[: -self._history_words[1]]
         self._tokens = {}
 
     def _rows(self, texts: Sequence[str], end: bool) -> Task[list[list[int]]]:
@@ -88,7 +111,7 @@ class TextScorer:
 
     def _encode(self, text: str, end: bool = False) -> list[int]:
         if (text, end) not in self._tokens:
-            spoken = script.join([*self._history, text])
+            spoken = script.write([*self._history, text])
             whole = script.join([self._prompt, script.end_sentence(spoken) if end else spoken])
             self._tokens[text, end] = self._tokenizer(whole)
         return self._tokens[text, end]

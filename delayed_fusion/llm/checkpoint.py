@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 from transformers.utils.hub import cached_file
 
 from delayed_fusion.errors import ModelError, first_line
-from delayed_fusion.hub import load_weights, loading
+from delayed_fusion.hub import load_weights, loading, locate, pretrained
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.spec import LlmSpec
@@ -41,16 +41,18 @@ def load_model(source: str | Path, device: str = "cpu") -> PreTrainedModel:
 def save_tokenizer(source: str | Path, folder: Path) -> None:
     """Write the one file that `open_tokenizer` needs."""
     with loading("tokenizer of", source):
+        name, revision = locate(source)
         pieces = cached_file(
-            source,
+            name,
             SENTENCEPIECE_FILE,
+            revision=revision,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,
         )
         if pieces:
             (folder / SENTENCEPIECE_FILE).write_bytes(Path(pieces).read_bytes())
         else:
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            tokenizer = pretrained(AutoTokenizer, source)
             tokenizer.backend_tokenizer.save(str(folder / TOKENIZERS_FILE))
 
 

@@ -64,7 +64,8 @@ class Manifest(BaseModel, frozen=True):
         return options
 
     def uses_llm(self, options: Options) -> bool:
-        return options.fuses or (options.punctuate and not self.model.punctuates(options))
+        by_itself = self.model.punctuates(options) or self.model.vocabulary.is_written
+        return options.fuses or bool(options.punctuate and not by_itself)
 
     @field_validator("model", mode="before")
     @classmethod

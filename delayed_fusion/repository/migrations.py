@@ -41,5 +41,10 @@ def _from_2(fields: Fields) -> Fields:
     }
 
 
-# Formats 3 and 4 differ only in their Triton configs.
-_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2]
+def _from_3(fields: Fields) -> Fields:
+    """`punctuate` was off unless given, which left the text as the model wrote it."""
+    tuned = fields["tuned"]
+    return {**fields, "tuned": {**tuned, "punctuate": tuned.get("punctuate") or None}}
+
+
+_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3]

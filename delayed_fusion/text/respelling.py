@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from delayed_fusion import script
 from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.results import Word, merge_words, text_of
-from delayed_fusion.script import PUNCTUATION
+from delayed_fusion.results import Word, merge_words
+from delayed_fusion.script import MARKS
 
 Key = tuple[str, ...]
 
@@ -20,7 +20,7 @@ class Unit(NamedTuple):
 
     @property
     def text(self) -> str:
-        return text_of(self.words)
+        return script.join(word.word for word in self.words)
 
 
 class Respeller:
@@ -32,7 +32,7 @@ class Respeller:
 
     def push(self, words: Iterable[Word], flush: bool) -> list[Unit]:
         self.held += words
-        heard = tuple(word.word.strip(PUNCTUATION).lower() for word in self.held)
+        heard = tuple(script.bare(word.word) for word in self.held)
         units, start = [], 0
         while start < len(heard):
             end = start + 1
@@ -52,7 +52,7 @@ class Respeller:
             return Unit(tuple(words))
         # A model that punctuates may have put a mark after the term.
         last = words[-1].word
-        mark = last[len(last.rstrip(PUNCTUATION)) :]
+        mark = last[len(last.rstrip(MARKS)) :]
         *forms, (form, count) = self._terms[key]
         written = merge_words(
             words, [*forms, (form if form.endswith(mark) else form + mark, count)]
@@ -67,7 +67,7 @@ def _index(
     """Each term's written words, with how many spoken ones each is; and every unfinished term."""
     index: dict[Key, list[tuple[str, int]]] = {}
     for term in terms:
-        parts = [(f, script.split(vocabulary.spoken(f).lower())) for f in script.split(term)]
+        parts = [(f, script.split(vocabulary.spoken(f))) for f in script.split(term)]
         key = tuple(word for _, spoken in parts for word in spoken)
         index.setdefault(key, [(form, len(spoken)) for form, spoken in parts if spoken])
     return index, {key[:count] for key in index for count in range(1, len(key))}

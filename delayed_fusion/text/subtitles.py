@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from delayed_fusion.results import TURN_PAUSE_SECONDS, Word, text_of
-from delayed_fusion.script import SENTENCE_ENDS
+from delayed_fusion.script import ends_sentence, width
 
 LINE_LETTERS = 42
 MAX_SECONDS, MIN_SECONDS = 7.0, 1.0
@@ -67,28 +67,28 @@ def _start(word: Word) -> float:
 def _ends_cue(held: list[Word], following: Word, is_interrupted: bool) -> bool:
     if following.start - held[-1].end >= (TURN_PAUSE_SECONDS if is_interrupted else PAUSE_SECONDS):
         return True
-    return held[-1].word.endswith(SENTENCE_ENDS) and len(text_of(held)) > _SHORT_LETTERS
+    return ends_sentence(held[-1].word) and width(text_of(held)) > _SHORT_LETTERS
 
 
 def _fits(words: list[Word]) -> bool:
     brief = words[-1].end - words[0].start <= MAX_SECONDS
-    return brief and max(map(len, _lines(words))) <= LINE_LETTERS
+    return brief and max(map(width, _lines(words))) <= LINE_LETTERS
 
 
 def _merit(words: list[Word], at: int) -> float:
     """How good a break before `words[at]` is: after a mark or a pause, and not too early."""
     before = words[at - 1]
     marked = not before.word[-1].isalnum()
-    early = len(text_of(words[:at])) <= _SHORT_LETTERS
+    early = width(text_of(words[:at])) <= _SHORT_LETTERS
     return 0.6 * marked + min(0.6, words[at].start - before.end) - early
 
 
 def _lines(words: list[Word]) -> list[str]:
-    if len(text := text_of(words)) <= LINE_LETTERS or len(words) == 1:
+    if width(text := text_of(words)) <= LINE_LETTERS or len(words) == 1:
         return [text]
 
     def cost(lines: list[str]) -> tuple[bool, int]:
-        longest = max(map(len, lines))
+        longest = max(map(width, lines))
         return longest > LINE_LETTERS, longest - 8 * (not lines[0][-1].isalnum())
 
     return min(
@@ -101,7 +101,7 @@ def _cue(words: list[Word], following: Word | None) -> Cue:
     next_start = following.start if following else float("inf")
     if following and following.channel != words[0].channel:
         next_start = max(next_start, words[-1].end)
-    start, reading = words[0].start, max(MIN_SECONDS, len(text_of(words)) / LETTERS_A_SECOND)
+    start, reading = words[0].start, max(MIN_SECONDS, width(text_of(words)) / LETTERS_A_SECOND)
     end = min(max(words[-1].end + 0.3, start + reading), start + MAX_SECONDS, next_start)
     return Cue(start, max(end, start + 0.001), _lines(words))
 

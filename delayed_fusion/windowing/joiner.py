@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from delayed_fusion import script
 from delayed_fusion.acoustic.greedy import Run, greedy_runs
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
@@ -53,14 +54,15 @@ class Joiner:
             self._seam, self._before = first, []
         resume = self._resume(runs, first, end) if self._seam > first else first
 
-        letters = (run.end for run in runs if spec.vocabulary.spelling[run.label])
+        letters = (run.end for run in runs if spec.vocabulary.is_spoken[run.label])
         spoken_until = max(letters, default=first)
         paused = end - spoken_until >= self._pause
         limit = min(end, window.trusted_end // spec.frame_samples)
         if window.closes:
             seam = end
         elif paused:  # The silence is all the look-ahead that the last word needs.
-            seam = max(resume, limit, spoken_until + self._pause // 2)
+            marks = [run.end for run in runs[-2:] if spec.vocabulary.spelling[run.label]]
+            seam = max(resume, limit, spoken_until + self._pause // 2, *marks)
         else:
             seam = self._quiet_frame(log_probs, first, resume, limit)
         taken = self._before + [run for run in runs if resume <= run.start < seam]
@@ -74,8 +76,8 @@ class Joiner:
         """The frame of the new window that stands where the seam stood in the old one."""
         seam = self._seam
         near = [run for run in runs if abs(run.start - seam) <= self._compared]
-        before = self._spell(self._before)
-        after = self._spell([run for run in self._after if run.start <= seam + self._compared])
+        before = self._said(self._before)
+        after = self._said([run for run in self._after if run.start <= seam + self._compared])
         gaps = zip(
             [first, *(run.end for run in near)], [*(run.start for run in near), end], strict=True
         )
@@ -83,10 +85,12 @@ class Joiner:
         for cut, (gap_start, gap_end) in enumerate(gaps):
             frame = min(max(seam, gap_start), gap_end)
             if abs(frame - seam) <= self._drift:
-                edits = Levenshtein.distance(before, self._spell(near[:cut]))
-                edits += Levenshtein.distance(after, self._spell(near[cut:]))
-                choices.append((edits, abs(frame - seam), frame))
-        return min(choices)[2] if choices else min(seam, end)
+                edits = Levenshtein.distance(before, self._said(near[:cut]))
+                edits += Levenshtein.distance(after, self._said(near[cut:]))
+                # A mark at the seam is taken from one window, and never from both or neither.
+                slips = self._ends_in_mark(near[:cut]) != self._ends_in_mark(self._before)
+                choices.append((edits, slips, abs(frame - seam), frame))
+        return min(choices)[-1] if choices else min(seam, end)
 
     def _quiet_frame(self, log_probs: Floats, first: int, resume: int, limit: int) -> int:
         """A seam just after a sure blank near `limit`, where no label can be cut in two."""
@@ -95,6 +99,12 @@ class Joiner:
             return resume
         blanks = log_probs[earliest - first : limit - first, self._spec.blank]
         return limit - int(np.minimum(blanks[::-1], -0.01).argmax())
+
+    def _ends_in_mark(self, runs: list[Run]) -> bool:
+        return self._spell(runs[-1:]).endswith(tuple(script.MARKS))
+
+    def _said(self, runs: list[Run]) -> str:
+        return script.fold(self._spell(runs))
 
     def _spell(self, runs: list[Run]) -> str:
         return self._spec.vocabulary.spell([run.label for run in runs])

@@ -13,7 +13,7 @@ from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.acoustic.features import WhisperMel
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
-from delayed_fusion.hub import load_weights, loading
+from delayed_fusion.hub import load_weights, loading, pretrained
 from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion.repository.layout import GRAPH, SEARCH, encoder_folder
 from delayed_fusion.search.joint.attention import LABELS_FILE, OnnxDecoder
@@ -21,7 +21,7 @@ from delayed_fusion.search.joint.labels import spellable
 from delayed_fusion.search.joint.spec import ATTENTION_ENCODER, DECODER_GRAPH, AttentionSpec
 from delayed_fusion.windowing.segments import SEGMENT_SECONDS
 from delayed_fusion_export.check import check_clips, check_distance
-from delayed_fusion_export.families.family import triangles
+from delayed_fusion_export.extractors import triangles
 from delayed_fusion_export.quantize import HalfLinear, TokenInt8Linear, quantize
 from delayed_fusion_export.trace import save, trace
 from delayed_fusion_export.whisper import WhisperEncoder, WhisperStep
@@ -36,11 +36,11 @@ def export_attention(
 ) -> AttentionSpec:
     """The graphs go where they would in a repository at `folder`."""
     with loading("attention model", source):
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = pretrained(AutoConfig, source)
         if config.model_type != "whisper":
             raise ValueError(f"its type is {config.model_type!r}; supported: whisper")
         model = load_weights(AutoModelForSpeechSeq2Seq, source, torch.float32)
-        processor = AutoProcessor.from_pretrained(source, trust_remote_code=False)
+        processor = pretrained(AutoProcessor, source)
         extractor, prompt = processor.feature_extractor, _prompt(model.generation_config, language)
         if extractor.sampling_rate != SAMPLE_RATE or extractor.chunk_length < SEGMENT_SECONDS[1]:
             raise ValueError(

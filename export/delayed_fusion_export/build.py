@@ -26,6 +26,7 @@ from delayed_fusion_export.store import cache_root, cached, check_empty, identit
 
 # Raise this when the graphs change, so that cached ones are exported again.
 GRAPH_REVISION = 2
+_ENCODER_REVISION = "2"  # The same, for the CTC model alone.
 _SPEC = "spec.json"
 Spec = TypeVar("Spec")
 Parts = dict[Path, Path]
@@ -102,7 +103,7 @@ def _ctc_model(recipe: Recipe) -> tuple[CtcSpec, Parts]:
 
         return export_encoder(source, precision, folder / GRAPH)
 
-    folder, acoustic = _part("encoder", source, [precision], write, AcousticSpec)
+    folder, acoustic = _part("encoder", source, [precision, _ENCODER_REVISION], write, AcousticSpec)
     return CtcSpec(acoustic=acoustic, has_nlm=bool(recipe.nlm)), {encoder_folder(ENCODER): folder}
 
 

@@ -29,7 +29,7 @@ def check_encoder(
 ) -> None:
     """`expected` holds the original's posteriors for each of `check_clips`."""
     for clip, posteriors in zip(check_clips(), expected, strict=True):
-        ours = np.exp(encoder(*spec.encoder_input(clip)))
+        ours = np.exp(encoder(*spec.padded_features(clip)))
         frames = min(len(ours), len(posteriors))
         distance = np.abs(ours[:frames] - posteriors[:frames]).sum(axis=1).mean() / 2
         check_distance(distance if len(posteriors) - len(ours) in (0, 1) else 1, precision, name)

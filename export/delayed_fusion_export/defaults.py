@@ -3,16 +3,16 @@
 from delayed_fusion.options import Options
 from delayed_fusion.search.ctc.spec import CtcSpec
 
-# By the kind of features and the number of labels, so that a copy in a folder is known too.
+# Each checkpoint's fingerprint, by which a copy in a folder is known too.
+_GRANITE, _PARAKEET, _WAV2VEC2 = "1a123d6f7b7aa05a", "e7ef10cff0240d48", "096f56f9a4f31533"
 _TUNED = {
-    ("log_mel", 1025): Options(
-        beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25
-    ),
-    ("waveform", 32): Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
+    _GRANITE: Options(beam=8, margin=4.0, lm_weight=0.4, word_bonus=1.6, letter_bonus=0.25),
+    _PARAKEET: Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
+    _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }
 _TUNED_NLM = {
-    ("log_mel", 1025): Options(nlm_weight=0.15, nlm_bonus=0.4),
-    ("waveform", 32): Options(nlm_weight=0.3, nlm_bonus=0.35),
+    _PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
+    _WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
 _TUNED_BY_KIND = {
     "joint": Options(
@@ -29,10 +29,10 @@ _TUNED_BY_KIND = {
 
 def tuned_defaults(model: CtcSpec, has_llm: bool) -> Options:
     """The options for a model that we have tuned, and for any other those of `Options`."""
-    family = model.acoustic.features.kind, len(model.acoustic.labels)
-    options = _TUNED_BY_KIND.get(model.kind) or _TUNED.get(family, Options())
+    checkpoint = model.acoustic.fingerprint
+    options = _TUNED_BY_KIND.get(model.kind) or _TUNED.get(checkpoint, Options())
     if not has_llm:
         options = Options(fusion="none").over(options)
     if model.has_nlm:
-        options = _TUNED_NLM.get(family, Options(nlm_weight=0.1, nlm_bonus=0.1)).over(options)
+        options = _TUNED_NLM.get(checkpoint, Options(nlm_weight=0.1, nlm_bonus=0.1)).over(options)
     return options

@@ -102,6 +102,12 @@ def layers_that_may_overflow(module: nn.Module, run: Callable[[], object]) -> se
     return {layer for layer, peaks in _peaks(module, run).items() if max(peaks) > limit}
 
 
+def layers_never_called(module: nn.Module, run: Callable[[], object]) -> set[nn.Module]:
+    """The linear layers that `run` does not call. The model may read their weights itself."""
+    called = _peaks(module, run)
+    return {m for m in module.modules() if isinstance(m, nn.Linear) and m not in called}
+
+
 def _peaks(module: nn.Module, run: Callable[[], object]) -> dict[nn.Module, tuple[float, float]]:
     """The largest magnitudes in each linear layer's input and output."""
     peaks: dict[nn.Module, tuple[float, float]] = {}

@@ -9,7 +9,7 @@ from delayed_fusion.repository.deployment import Deployment
 Device = Literal["cpu", "cuda"]
 Precision = Literal["int8", "fp16", "fp32"]
 
-DEFAULT_ASR = "nvidia/parakeet-ctc-0.6b"
+DEFAULT_ASR = "ibm-granite/granite-speech-5.0-470m-turboctc"
 DEFAULT_JOINT_ASR = "facebook/wav2vec2-base-960h"
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M"
 

@@ -103,7 +103,7 @@ def _check(trt: Any, logger: Any, plan: bytes, graph: Path, spec: AcousticSpec) 
     if engine is None or (context := engine.create_execution_context()) is None:
         raise ModelError("TensorRT cannot load the engine that it built: see its log")
     reference = Encoder(graph)
-    expected = [np.exp(reference(*spec.encoder_input(clip))) for clip in check_clips()]
+    expected = [np.exp(reference(*spec.padded_features(clip))) for clip in check_clips()]
     for number in range(engine.num_optimization_profiles):
         name = f"profile {number} of the TensorRT engine"
         # TensorRT runs fp32 products as TF32, so an fp32 graph gets no tighter limit.

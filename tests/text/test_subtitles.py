@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from delayed_fusion import Word
 from delayed_fusion.text.subtitles import cues, subtitles
 
-FORMS = ["a", "the", "house,", "ended.", "internationalization", "naïve", "東京"]
+FORMS = ["a", "the", "house,", "ended.", "internationalization", "naïve", "서울"]
 MARKUP = ["-->", "<i>", "</b>", "&amp;", "AT&T", "{\\an8}", "NOTE", "7"]
 
 

@@ -81,7 +81,8 @@ def test_a_term_that_cannot_be_spelled_is_named(term):
     ("labels", "text"),
     [
         (WRITTEN, "Well, said Mr. Dashwood."),
-        (["<pad>", " ", *"今日は良い天気"], "今日は 良い天気"),
+        (["<pad>", " ", *"今日は良い天気"], "今日は良い天気"),
+        (["<pad>", " ", *"สวัดีครบ"], "สวัสดี ครับ"),
         (["<pad>", " ", *"שלוםע"], "שלום עולם"),
     ],
 )
@@ -105,9 +106,7 @@ def test_punctuation_changes_no_word_however_the_words_come(forms, cuts):
 
     def write(bounds):
         vocabulary = Vocabulary([*ENGLISH, "ß"], 0)
-        writer = Writer(
-            vocabulary, options.hotwords, Punctuator.if_needed(vocabulary, options, llm)
-        )
+        writer = Writer(vocabulary, options, Punctuator.if_needed(vocabulary, options, llm))
         steps = chain((writer.push(words[a:b]) for a, b in pairwise(bounds)), [writer.flush()])
         return [word for step in steps for word in drive_one(step, llm.score)]
 

@@ -69,7 +69,10 @@ def updates(samples, options, size):
         LanguageScore(options),
         EncodingQueue(start_encoding),
     )
-    search, writer = FrameReader(SPEC, None, options, language), Writer(SPEC.vocabulary, (), None)
+    search, writer = (
+        FrameReader(SPEC, None, options, language),
+        Writer(SPEC.vocabulary, options, None),
+    )
     decoder = StreamDecoder(search, language, writer, options.turn_silence)
     for cut in cuts(samples, options, size):
         encodings.add(cut.windows)

@@ -1,5 +1,6 @@
 """A beam of CTC prefixes: the Python face of the compiled search."""
 
+import re
 from collections.abc import Callable, Mapping
 from math import inf, log
 
@@ -26,6 +27,7 @@ from delayed_fusion.search.ctc.records import (
     StopRule,
 )
 
+_OTHER_SPACES = re.compile(r"[^\S \n]")
 _ROOT = np.zeros(1, HYPOTHESIS)
 _ROOT["mass"], _ROOT["end"], _ROOT["token"] = 1.0, NONE, NONE
 
@@ -132,7 +134,10 @@ class CtcBeam:
 
     def _spell(self, hypotheses: Records) -> list[str]:
         text: bytes = tokens.spell(hypotheses, self._beam.tokens, self._alphabet).tobytes()
-        return text.decode().split("\n")
+        if text.isascii():
+            return text.decode().split("\n")
+        # Byte labels may spell no character, or a kind of space that would part a word.
+        return _OTHER_SPACES.sub(script.UNKNOWN, text.decode(errors="replace")).split("\n")
 
     def _settings(self) -> Settings:
         options = self._options

@@ -9,7 +9,7 @@ import numpy as np
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Int32s
 from delayed_fusion.errors import RequestError
-from delayed_fusion.script import PUNCTUATION, SEPARATOR
+from delayed_fusion.script import SEPARATOR
 from delayed_fusion.search.ctc.records import Automaton
 
 # A term earns its weight for each letter, so that a short one, which is easily misheard, earns
@@ -61,7 +61,7 @@ class _Trie:
 def automaton(vocabulary: Vocabulary, terms: tuple[str, ...], weight: float) -> Automaton:
     """Compile a list. Node 0 is inside a word that no term begins like, and 1 between words."""
     trie, dilution = _Trie(), log(max(1, len(terms) / SHORT_LIST_TERMS))
-    for form in (form for term in terms for form in _forms(vocabulary, term)):
+    for form in (_spoken(vocabulary, term) for term in terms):
         bonus = min(weight * len(form), MAX_BONUS_NATS)
         trie.add(form, max(bonus - dilution, bonus / 4))
 
@@ -69,22 +69,15 @@ def automaton(vocabulary: Vocabulary, terms: tuple[str, ...], weight: float) -> 
     columns = np.zeros(256, np.int32)
     columns[used] = range(1, len(used) + 1)
     following = trie.link(columns)
-    # A model that punctuates may put a mark anywhere, and a match goes on past it.
-    following = np.column_stack([following, np.arange(len(following), dtype=np.int32)])
-    columns[list(PUNCTUATION.encode())] = len(used) + 1
     nats = np.array([trie.bonus, trie.potential, trie.progress], np.float32)
     return Automaton(following, columns, 1, nats[0], nats[1], nats[2], max(trie.bonus))
 
 
-def _forms(vocabulary: Vocabulary, term: str) -> set[str]:
-    """The ways in which the model may write a term: one, unless it has capitals."""
+def _spoken(vocabulary: Vocabulary, term: str) -> str:
     spoken = vocabulary.spoken(term)
-    if lacking := "".join(sorted(set(spoken) - vocabulary.letters - {SEPARATOR})) or term * (
-        not spoken
-    ):
+    if lacking := vocabulary.lacks(spoken) if spoken else term:
         raise RequestError(
             f"the hotword {term!r} cannot be spelled by this model, which lacks {lacking!r}:"
             " write it as it is spoken"
         )
-    cases = spoken, spoken.lower(), spoken.capitalize(), spoken.title()
-    return {form for form in cases if vocabulary.letters.issuperset(form.replace(SEPARATOR, ""))}
+    return spoken

@@ -10,6 +10,7 @@ from delayed_fusion.search.ctc.search import BeamSearch
 from delayed_fusion.search.ctc.spec import ENCODER
 from delayed_fusion.search.protocol import Encoded, Reading
 from delayed_fusion.windowing.joiner import Joiner
+from delayed_fusion.windowing.nonspeech import without_nonspeech
 from delayed_fusion.windowing.window import Window
 
 # A phrase has ended when the encoder has heard nothing for this long past its look-ahead.
@@ -21,12 +22,13 @@ class FrameReader:
         self, spec: AcousticSpec, nlm: Lstm | None, options: Options, language: LanguageScore
     ) -> None:
         self._search = BeamSearch(spec.vocabulary, options, language, spec.frame_seconds, nlm)
-        self._options = options
+        self._spec, self._options = spec, options
         pause = options.lookahead_seconds + PHRASE_END_SECONDS
         self._joiner = Joiner(spec, min(pause, options.turn_silence) if options.stream else pause)
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
-        search, joined = self._search, self._joiner.join(window, encoded[ENCODER])
+        log_probs = without_nonspeech(encoded[ENCODER], window.samples, self._spec)
+        search, joined = self._search, self._joiner.join(window, log_probs)
         yield from search.advance(joined.log_probs, joined.first_frame)
         if window.closes or joined.paused:
             yield from search.finish(end_of_sentence=window.ends_turn)

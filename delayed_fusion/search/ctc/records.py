@@ -15,7 +15,8 @@ NONE = -1
 
 HYPOTHESIS = np.dtype(
     [
-        # A hypothesis is a text: hashes of its finished words, and of the word in progress.
+        # A hypothesis is what was said: hashes of its finished words, and of the word in progress.
+        # Forms that differ only in capitals and marks are one, so they never crowd the beam.
         ("words", "u8"),
         ("word", "u8"),
         ("count", "i4"),
@@ -66,10 +67,16 @@ class BeamState(NamedTuple):
 
 
 class Alphabet(NamedTuple):
-    """Label `i` spells `text[bounds[i]:bounds[i + 1]]` in UTF-8. An extra last one ends a word."""
+    """Label `i` spells `text[bounds[i]:bounds[i + 1]]` in UTF-8. An extra last one ends a word.
+
+    `spoken` and its bounds are the same for the folded spelling, which hypotheses are known by.
+    """
 
     text: Bytes
     bounds: Int32s
+    spoken: Bytes
+    spoken_bounds: Int32s
+    letters: Int32s
     starts_word: NDArray[np.bool_]
     blank: int
 
@@ -95,7 +102,7 @@ class StopRule(NamedTuple):
 
 
 class Automaton(NamedTuple):
-    """Matches hotwords in UTF-8 text: `following[node, columns[byte]]` is the next node.
+    """Matches hotwords in folded UTF-8 text: `following[node, columns[byte]]` is the next node.
 
     `bonus` is the nats for the term that a node completes, and `potential` the most that it may
     yet earn. `progress` ranks the matches that are under way.

@@ -164,12 +164,12 @@ def _extend(
     settings: Settings,
     hotwords: Automaton,
 ) -> tuple[Records, Records]:
-    """Every hypothesis followed by every label. Those that spell the same text are merged.
+    """Every hypothesis followed by every label. Those that say the same are merged.
 
     A label below `floor` is tried only on the way through a hotword.
     """
-    text, bounds, starts_word, blank = alphabet
-    following, columns, potential = hotwords.following, hotwords.columns, hotwords.potential
+    _, _, text, bounds, lengths, starts_word, blank = alphabet
+    following, columns, _, bonus, potential, _, _ = hotwords
     most = 2 * len(parents) * len(labels)
     grown, ends = np.empty(most, HYPOTHESIS), np.empty(most, END)
     slots = np.full(1 << int(log(most) / log(2) + 1.5), NONE, np.int32)
@@ -189,9 +189,10 @@ def _extend(
                     continue
                 source = finished[i] if emits and starts_word[label] else parent
                 first, end = bounds[label], bounds[label + emits]
-                word, letters = _append_letters(source, text, first, end)
-                node = _match_hotwords(source.node, text, first, end, following, columns)
-                on_the_way = potential[node] > 0 or source.boost > parent.boost
+                word = _append_letters(source.word, text, first, end)
+                letters = source.letters + emits * lengths[label]
+                node, earned = _match(source.node, text, first, end, following, columns, bonus)
+                on_the_way = potential[node] > 0 or source.boost + earned > parent.boost
                 if not (likely or on_the_way) or source.score == -inf:
                     continue
 
@@ -206,7 +207,7 @@ def _extend(
                     grown[slots[slot]] = source
                     h.word, h.letters, h.node, h.peak = word, letters, node, mass
                     h.label, h.probability = NONE if label == blank else label, probability
-                    h.held = not emits
+                    h.held, h.boost = not emits, h.boost + earned
                     h.feeds_nlm = emits and label < nlm_labels and parent.letters + letters > 0
                     _add_nlm_score(h, states, settings)
                 h.mass, h.end = total, count
@@ -226,23 +227,23 @@ def _mass_ending_in(h: Record, label: int, ends: Records) -> float:
 
 
 @njit(cache=True, inline="always")
-def _append_letters(h: Record, text: Bytes, first: int, end: int) -> tuple[np.uint64, int]:
-    """The hash and the length of the word in progress, with `text[first:end]` after it."""
-    word, letters = h.word, h.letters
+def _append_letters(word: np.uint64, text: Bytes, first: int, end: int) -> np.uint64:
+    """The hash of the word in progress, with `text[first:end]` after it."""
     for at in range(first, end):
         word = (word + np.uint64(text[at])) * _ODD
-        letters += text[at] >> 6 != 2  # Not the rest of a UTF-8 sequence.
-    return word, letters
+    return word
 
 
 @njit(cache=True, inline="always")
-def _match_hotwords(
-    node: int, text: Bytes, first: int, end: int, following: Int32s, columns: Int32s
-) -> int:
-    """The automaton's node after `text[first:end]`."""
+def _match(
+    node: int, text: Bytes, first: int, end: int, following: Int32s, columns: Int32s, bonus: Floats
+) -> tuple[int, float]:
+    """The automaton's node after `text[first:end]`, and the nats for hotwords that end within."""
+    earned = 0.0
     for at in range(first, end):
         node = following[node, columns[text[at]]]
-    return node
+        earned += bonus[node]
+    return node, earned
 
 
 @njit(cache=True, inline="always")

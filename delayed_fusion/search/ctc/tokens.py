@@ -5,7 +5,8 @@ from functools import lru_cache
 import numpy as np
 from numba import njit
 
-from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion import script
+from delayed_fusion.acoustic.vocabulary import Vocabulary, as_bytes
 from delayed_fusion.arrays import Float64s, Int32s
 from delayed_fusion.script import SEPARATOR
 from delayed_fusion.search.ctc.records import NONE, TOKEN, Alphabet, Bytes, Records
@@ -15,19 +16,29 @@ _SPACE, _NEWLINE = ord(SEPARATOR), ord("\n")
 
 @lru_cache(8)
 def alphabet_of(vocabulary: Vocabulary) -> Alphabet:
-    pieces = [piece.encode() for piece in [*vocabulary.spelling, ""]]
+    pieces = [*vocabulary.spelling, ""]
+    starts_word = [*vocabulary.starts_word, True]
+    # A word's own start is the search's to mark. Only those within a label are spelled.
+    spoken = [
+        script.fold(piece).removeprefix(SEPARATOR * starts)
+        for piece, starts in zip(pieces, starts_word, strict=True)
+    ]
+    letters = np.array(list(map(len, pieces)), np.int32)
     return Alphabet(
-        np.array(list(b"".join(pieces)), np.uint8),
-        np.cumsum([0, *map(len, pieces)], dtype=np.int32),
-        np.array([*vocabulary.starts_word, True]),
-        vocabulary.blank,
+        *_packed(pieces), *_packed(spoken), letters, np.array(starts_word), vocabulary.blank
     )
+
+
+def _packed(pieces: list[str]) -> tuple[Bytes, Int32s]:
+    encoded = list(map(as_bytes, pieces))
+    bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return np.array(list(b"".join(encoded)), np.uint8), bounds
 
 
 @njit(cache=True)
 def spell(hypotheses: Records, tokens: Records, alphabet: Alphabet) -> Bytes:
     """A line of UTF-8 for each hypothesis. A space follows each word that is finished."""
-    text, bounds, starts_word, _ = alphabet
+    text, bounds, starts_word = alphabet.text, alphabet.bounds, alphabet.starts_word
     size = len(hypotheses)
     for h in hypotheses:
         for at in _chain(tokens, h.token):
@@ -63,16 +74,21 @@ def word_times(tokens: Records, last: int, alphabet: Alphabet, frame_seconds: fl
 def _word_spans(tokens: Records, last: int, alphabet: Alphabet) -> Float64s:
     """For each word: its first frame, its end frame, its labels' probability, its last token."""
     chain = _chain(tokens, last)
-    spans, count, in_word = np.empty((len(chain), 4)), 0, False
+    spans, count, in_word, is_heard = np.empty((len(chain), 4)), 0, False, False
     for at in chain:
         token = tokens[at]
         in_word &= not alphabet.starts_word[token.label]
         if alphabet.bounds[token.label + 1] > alphabet.bounds[token.label]:
             if not in_word:
-                spans[count, 0], spans[count, 2] = token.first, 1.0
-                count, in_word = count + 1, True
-            spans[count - 1, 1], spans[count - 1, 3] = token.last + 1, at
-            spans[count - 1, 2] *= token.probability
+                spans[count, 0], spans[count, 1], spans[count, 2] = token.first, token.last + 1, 1.0
+                count, in_word, is_heard = count + 1, True, False
+            spans[count - 1, 3] = at
+            # A mark has no sound, and a model may put it far from its word.
+            if alphabet.spoken_bounds[token.label + 1] > alphabet.spoken_bounds[token.label]:
+                if not is_heard:
+                    spans[count - 1, 0], is_heard = token.first, True
+                spans[count - 1, 1] = token.last + 1
+                spans[count - 1, 2] *= token.probability
     return spans[:count]
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
-from delayed_fusion.acoustic.features import QUIET_PEAK, WhisperMel
+from delayed_fusion.acoustic.features import WhisperMel
+from delayed_fusion.acoustic.level import bounded
 from delayed_fusion.acoustic.spec import EncoderInput
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
@@ -37,8 +37,7 @@ class AttentionSpec(BaseModel):
     def encoder_input(self, segment: Floats) -> EncoderInput:
         """[samples] -> [1, rows, bands]. This graph's length counts segments."""
         # These features are not normalised, so a level that no recording has is brought in range.
-        peak = np.abs(segment).max(initial=1e-20)
-        leveled = segment * np.float32(np.clip(peak, QUIET_PEAK, 1) / peak)
+        leveled = bounded(segment)
         return EncoderInput(self.features(leveled, self.rows)[None], 1)
 
 

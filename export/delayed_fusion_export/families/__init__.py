@@ -1,11 +1,24 @@
 """The CTC model families. A new one is a module with a `Family` subclass, listed here."""
 
+from collections.abc import Callable
+from typing import Any
+
+from delayed_fusion.acoustic.features import Features
 from delayed_fusion_export.families.family import Family
+from delayed_fusion_export.families.generic import Generic
+from delayed_fusion_export.families.granite import Granite
 from delayed_fusion_export.families.parakeet import Parakeet
 from delayed_fusion_export.families.wav2vec2 import Wav2Vec2
 
-FAMILIES: dict[str, type[Family]] = {
+MakeFamily = Callable[[Any, Features], Family]
+_BY_TYPE: dict[str, MakeFamily] = {
+    "granite_speech5_ctc": Granite,
     "parakeet_ctc": Parakeet,
     "wav2vec2": Wav2Vec2,
     "hubert": Wav2Vec2,
 }
+
+
+def family_of(config: Any) -> MakeFamily:
+    has_adapter = getattr(config, "add_adapter", False)
+    return Generic if has_adapter else _BY_TYPE.get(config.model_type, Generic)

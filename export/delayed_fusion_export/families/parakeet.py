@@ -4,11 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_weights
 
-from delayed_fusion.acoustic.features import LogMel
+from delayed_fusion.acoustic.features import Features
 from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE
-from delayed_fusion_export.families.family import Family, conv_as_linear, linear, triangles
+from delayed_fusion_export.families.family import (
+    DepthwiseConvolution,
+    Family,
+    conv_as_linear,
+    halved,
+    linear,
+    valid_mask,
+)
 from delayed_fusion_export.quantize import WindowInt8Linear
 
 
@@ -16,17 +22,9 @@ class Parakeet(Family):
     int8_linear = WindowInt8Linear
     pad_rows = 200
 
-    def __init__(self, model: Any, extractor: Any) -> None:
-        super().__init__(model, extractor)
+    def __init__(self, model: Any, features: Features) -> None:
         encoder = model.encoder
-        self.features = LogMel(
-            fft_samples=extractor.n_fft,
-            window_samples=extractor.win_length,
-            hop_samples=extractor.hop_length,
-            preemphasis=extractor.preemphasis or 0.0,
-            filters=triangles(extractor.mel_filters),
-        )
-        self.frame_samples = extractor.hop_length * encoder.config.subsampling_factor
+        super().__init__(features.row_samples * encoder.config.subsampling_factor)
         reach = MAX_WINDOW_SECONDS * SAMPLE_RATE // self.frame_samples + 2
         offsets = encoder.encode_positions(torch.zeros(1, reach, 1))[0]
         self.subsampling = encoder.subsampling.layers
@@ -40,11 +38,11 @@ class Parakeet(Family):
         for layer in self.subsampling:
             if isinstance(layer, nn.Conv2d) and layer.stride[0] > 1:
                 # Only a strided kernel reaches past the last valid row.
-                x = x * _valid(x.shape[2], lengths, x.dtype)[:, None, :, None]
+                x = x * valid_mask(x, lengths, axis=2)[:, None, :, None]
                 lengths = (lengths - 1) // layer.stride[0] + 1
             x = layer(x)
         x = self.projection(x.transpose(1, 2).flatten(2)) * self.input_scale
-        valid = _valid(x.shape[1], lengths, x.dtype)
+        valid = valid_mask(x, lengths)
         key_bias = (valid[:, None, None] - 1) * 1e4
         for block in self.blocks:
             x = block(x, valid[..., None], key_bias)
@@ -56,7 +54,7 @@ class _Block(nn.Module):
 
     def __init__(self, block: Any, offsets: Tensor) -> None:
         super().__init__()
-        attention, conv, norm = block.self_attn, block.conv, block.conv.norm
+        attention, conv = block.self_attn, block.conv
         self.heads, self.head_size = attention.bias_u.shape
         query, scaling = attention.q_proj, attention.scaling
         query_bias = attention.bias_u.flatten() + (0 if query.bias is None else query.bias)
@@ -68,22 +66,12 @@ class _Block(nn.Module):
         self.attention_out = attention.o_proj
 
         self.conv_in = conv_as_linear(conv.pointwise_conv1)
-        kernel, bias = fuse_conv_bn_weights(
-            conv.depthwise_conv.weight,
-            conv.depthwise_conv.bias,
-            norm.running_mean,
-            norm.running_var,
-            norm.eps,
-            norm.weight,
-            norm.bias,
-        )
-        # As a 2-D convolution, it gets ONNX Runtime's vectorised depthwise kernel.
-        self.kernel, self.kernel_bias = nn.Buffer(kernel.data[:, :, None]), nn.Buffer(bias.data)
+        self.depthwise = DepthwiseConvolution(conv.depthwise_conv, conv.norm)
         self.activation = conv.activation
         self.conv_out = conv_as_linear(conv.pointwise_conv2)
 
-        self.first = nn.Sequential(block.norm_feed_forward1, _halved(block.feed_forward1))
-        self.second = nn.Sequential(block.norm_feed_forward2, _halved(block.feed_forward2))
+        self.first = nn.Sequential(block.norm_feed_forward1, halved(block.feed_forward1))
+        self.second = nn.Sequential(block.norm_feed_forward2, halved(block.feed_forward2))
         self.attention_norm, self.conv_norm = block.norm_self_att, block.norm_conv
         self.out_norm: nn.LayerNorm = block.norm_out
 
@@ -111,18 +99,6 @@ class _Block(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
     def _convolve(self, x: Tensor, valid: Tensor) -> Tensor:
-        x = (nn.functional.glu(self.conv_in(x)) * valid).transpose(1, 2)[:, :, None]
-        padding = (0, self.kernel.shape[3] // 2)
-        x = torch.conv2d(x, self.kernel, self.kernel_bias, padding=padding, groups=len(self.kernel))
-        activated: Tensor = self.activation(x[:, :, 0].transpose(1, 2))
+        gated = nn.functional.glu(self.conv_in(x))
+        activated: Tensor = self.activation(self.depthwise(gated * valid))
         return activated
-
-
-def _halved(feed_forward: Any) -> nn.Module:
-    last = feed_forward.linear2
-    half = linear(last.weight / 2, None if last.bias is None else last.bias / 2)
-    return nn.Sequential(feed_forward.linear1, feed_forward.activation, half)
-
-
-def _valid(size: int, lengths: Tensor, dtype: torch.dtype) -> Tensor:
-    return (torch.arange(size) < lengths[:, None]).to(dtype)

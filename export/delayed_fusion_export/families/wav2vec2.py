@@ -6,26 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from delayed_fusion.acoustic.features import Waveform
+from delayed_fusion.acoustic.features import Features
 from delayed_fusion_export.families.family import Family, conv_as_linear
 from delayed_fusion_export.quantize import TokenInt8Linear
 
 
 class Wav2Vec2(Family):
-    int8_linear = (
-        TokenInt8Linear  # One scale for a whole window is too coarse for its convolutions.
-    )
+    # One scale for a whole window is too coarse for its convolutions.
+    int8_linear = TokenInt8Linear
 
-    def __init__(self, model: Any, extractor: Any) -> None:
-        super().__init__(model, extractor)
-        model.set_attn_implementation(
-            "eager"
-        )  # The traced SDPA spends its time guarding against NaN.
+    def __init__(self, model: Any, features: Features) -> None:
+        super().__init__(math.prod(model.config.conv_stride))
+        # The traced SDPA spends its time guarding against NaN.
+        model.set_attn_implementation("eager")
         base = model.base_model
-        self.features = Waveform(normalize=extractor.do_normalize)
-        self.frame_samples = math.prod(model.config.conv_stride)
-        if getattr(base, "adapter", None):
-            raise ValueError("its convolutional adapter is not supported")
         # The first convolution reads raw samples, which 8 bits would blur.
         self.first, *rest = base.feature_extractor.conv_layers
         self.convolutions = nn.Sequential(*map(_Convolution, rest))

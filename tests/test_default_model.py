@@ -1,0 +1,62 @@
+"""Granite, as users get it."""
+
+import numpy as np
+import pytest
+
+from delayed_fusion import Options, Recognizer
+from delayed_fusion.script import bare
+from delayed_fusion_export import cached_export
+from tests.helpers import CLIPS, TEXTS, errors, silence
+
+
+@pytest.fixture(scope="module")
+def default():
+    with Recognizer(cached_export()) as recognizer:
+        yield recognizer
+
+
+@pytest.fixture(params=["default", "recognizer"])
+def each(request):
+    """Granite, and a model that normalises over its window."""
+    return request.getfixturevalue(request.param)
+
+
+def said(transcript):
+    return " ".join(bare(word.word) for word in transcript.words)
+
+
+def test_it_is_tuned_and_writes_text_that_can_be_handed_on(default):
+    assert default.manifest.tuned.beam != Options().beam
+    assert default.transcribe(CLIPS[3]).text.startswith("He might even have been made")
+    assert errors(TEXTS[3], default.transcribe(CLIPS[3], Options(punctuate=False)).text) <= 1
+
+
+def test_live_text_has_each_mark_once_and_each_sentence_a_capital(default):
+    speech = np.concatenate([CLIPS[1], silence(1.5), CLIPS[3]])
+    first, second, rest = "".join(u.text for u in default.stream(speech)).split(".")
+    assert (first[:6], second[:9], rest) == ("He was", " He might", "")
+
+
+def test_the_recordings_scale_changes_nothing(each):
+    loud, usual, faint = (each.transcribe(CLIPS[1] * gain) for gain in (32768, 1, 2**-12))
+    assert loud.words == usual.words == faint.words
+
+
+def test_speech_40_db_down_between_loud_sentences_is_heard(each):
+    found = each.transcribe(np.concatenate([CLIPS[1], CLIPS[2] / 100, CLIPS[3]]))
+    assert errors(" ".join(TEXTS[1:]), said(found).replace("-", " ")) <= 3
+
+
+def test_one_short_soft_word_is_kept(default):
+    word = default.transcribe(CLIPS[3]).words[-1]
+    alone = CLIPS[3][round((word.start - 0.15) * 16000) :] / 30
+    assert "self" in said(default.transcribe(np.pad(alone, 4000)))
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_bursts_of_noise_and_a_tune_give_no_words(live, default):
+    time = np.arange(16000) / 16000
+    burst = np.random.default_rng(0).normal(size=16000) * np.exp(-8 * time)
+    notes = [np.sin(2 * np.pi * hertz * time) * np.exp(-4 * time) for hertz in (440, 554, 659)]
+    sound = np.concatenate([burst, *notes, burst]).astype(np.float32) / 5
+    assert default.transcribe(sound, Options(stream=live)).text == ""
