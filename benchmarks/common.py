@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from whisper_normalizer.english import EnglishTextNormalizer
+
 from delayed_fusion import Options, Transcript
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.evaluation.datasets import Utterance, read_dataset
@@ -19,6 +23,7 @@ from delayed_fusion_export import Recipe, cached_export
 
 GREEDY = parse_system("greedy")
 PARAKEET, WAV2VEC2 = "nvidia/parakeet-ctc-0.6b", "facebook/wav2vec2-base-960h"
+_FILLERS = {"uhm", "um", "uh", "er", "erm", "ah", "eh", "hm", "hmm", "mm", "mhm"}
 
 
 def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:
@@ -34,13 +39,26 @@ def encode(asr: str, utterances: Iterable[Utterance]) -> tuple[Manifest, list[Fl
     """The export's manifest, and each whole clip's log-probabilities."""
     repository = cached_export(Recipe(asr=asr))
     manifest, encoder = Manifest.read(repository), cached_encoders(repository)[ENCODER]
+    labels = len(manifest.model.vocabulary)
     inputs = (manifest.model.acoustic.encoder_input(read_audio(u.audio)) for u in utterances)
-    return manifest, [encoder(*features) for features in inputs]
+    return manifest, [Frames.of(*encoder([features])).dense(labels) for features in inputs]
 
 
 def wer(references: Sequence[str], texts: Sequence[str]) -> float:
     """With no normaliser but lower case."""
     return Errors.count(references, texts, "none").wer
+
+
+def spoken_errors(references: Sequence[str], texts: Sequence[str]) -> Errors:
+    """After Whisper's normaliser, with "ok" as "okay", and without fillers or immediate repeats."""
+    normalize = EnglishTextNormalizer()
+
+    def said(text: str) -> str:
+        words = normalize(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).split()
+        kept = ({"ok": "okay"}.get(word, word) for word in words if word not in _FILLERS)
+        return " ".join(word for word, _ in groupby(kept))
+
+    return Errors.count(list(map(said, references)), list(map(said, texts)), "none")
 
 
 def transcribe(

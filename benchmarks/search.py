@@ -12,6 +12,7 @@ import typer
 from common import WAV2VEC2, encode, row, wer
 
 from delayed_fusion import Options, Vocabulary
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.arrays import Floats
 from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.fusion.driver import drive_one
@@ -23,7 +24,7 @@ from delayed_fusion_export.recipe import DEFAULT_ASR
 def ours(vocabulary: Vocabulary, options: Options, log_probs: Floats) -> str:
     """Word times and confidences are made too."""
     search = BeamSearch(vocabulary, options, LanguageScore(options))
-    drive_one(search.advance(log_probs, 0))
+    drive_one(search.advance(Frames.of(log_probs), 0))
     drive_one(search.finish())
     return " ".join(word.word for word in search.take_final().words)
 

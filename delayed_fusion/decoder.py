@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
@@ -42,7 +43,12 @@ class Decoder:
             if getattr(options, name) != Options.model_fields[name].default:
                 raise RequestError(f"option {name!r} needs a Recognizer or a server")
         frames = np.asarray(log_probs, np.float32)
-        if frames.ndim == 2 and frames.size:
+        if frames.ndim != 2 or frames.shape[1] != len(self._vocabulary):
+            raise RequestError(
+                f"expected log-probabilities of shape [frames, {len(self._vocabulary)}],"
+                f" got {list(frames.shape)}"
+            )
+        if frames.size:
             with np.errstate(invalid="ignore"):  # The search names NaN and infinity itself.
                 frames = frames - frames.max(axis=1, keepdims=True)
                 frames -= np.log(np.exp(frames).sum(axis=1, keepdims=True))
@@ -55,7 +61,7 @@ class Decoder:
         punctuator = Punctuator.if_needed(vocabulary, options, tokenizer)
         writer = Writer(vocabulary, options, punctuator)
 
-        yield from search.advance(frames, 0)
+        yield from search.advance(Frames.of(frames), 0)
         yield from search.finish()
         final = search.take_final()
         words = (yield from writer.push(final.words)) + (yield from writer.flush())

@@ -165,11 +165,6 @@ class Options(Checked):
         """New audio between two updates, and so the best size for a chunk."""
         return self.latency / 3 if self.stream else FILE_CHUNK_SECONDS
 
-    @property
-    def lookahead_seconds(self) -> float:
-        """Audio that the encoder must have heard past a frame before the search takes it."""
-        return self.latency * 0.425 if self.stream else 2.0
-
 
 def as_options(options: object) -> Options:
     """What a caller gave as options, or the defaults for None."""

@@ -1,14 +1,16 @@
 """Transcribes in this process, with the stages that the Triton models run."""
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
-from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE
+from delayed_fusion.acoustic.batcher import Batcher
+from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio.lanes import Chunk, Lane
 from delayed_fusion.audio.recording import Audio, Recording
@@ -22,15 +24,13 @@ from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.repository.loading import load_encoder, load_llm
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Transcript, Update
-from delayed_fusion.search.protocol import Encoded
 from delayed_fusion.session import Engine, OnUpdate, Session, SessionState, as_inputs, conclude
-from delayed_fusion.stream_decoder import DecoderFactory, EncodingQueue, StreamDecoder
+from delayed_fusion.stream_decoder import DecoderFactory, Encoding, EncodingQueue, StreamDecoder
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion.windowing.windower import Windower
 
 # Of a file, this many chunks are read ahead of the search, so that the encoder has work.
 _CHUNKS_AHEAD = 6
-EncodeFunction = Callable[[Floats, int], Floats]
 
 
 class Recognizer(Engine):
@@ -44,7 +44,7 @@ class Recognizer(Engine):
         self,
         repository: str | os.PathLike[str],
         *,
-        encoders: Mapping[str, EncodeFunction] | None = None,
+        encoders: Mapping[str, Encoder] | None = None,
         score: ScoreFunction | None = None,
         overlap: bool = True,
     ) -> None:
@@ -55,7 +55,12 @@ class Recognizer(Engine):
             name: load_encoder(self.repository, manifest, name) for name in manifest.model.encoders
         }
         self._score = score or self._ask_llm
-        self._pool = ThreadPoolExecutor(WINDOWS_AT_ONCE) if overlap else None
+        self._batchers = {
+            name: Batcher(encoder, manifest.batching(name))
+            for name, encoder in self._encoders.items()
+            if overlap
+        }
+        self._close = weakref.finalize(self, _close_all, self._batchers.values())
 
     @cached_property
     def llm(self) -> LanguageModel:
@@ -63,8 +68,7 @@ class Recognizer(Engine):
         return load_llm(self.repository, self.manifest)
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        self._close()
 
     def session(self, options: Options | None = None) -> "LocalSession":
         options = self.manifest.resolve(as_options(options))
@@ -83,7 +87,7 @@ class Recognizer(Engine):
         on_update: OnUpdate | None = None,
     ) -> Iterator[Transcript | DelayedFusionError]:
         options = self.manifest.resolve(as_options(options))
-        reads_ahead = bool(self._pool) and not options.stream
+        reads_ahead = bool(self._batchers) and not options.stream
         ahead = _CHUNKS_AHEAD if reads_ahead else 1
         jobs = (
             _Job(
@@ -119,20 +123,23 @@ class Recognizer(Engine):
                 unreported.popleft()
                 yield result
 
-    def _start_encoding(self, options: Options, window: Window) -> Future[Encoded]:
-        # Features are made here, so that the pool's threads do nothing but keep the encoder busy.
+    def _start_encoding(self, options: Options, window: Window) -> Encoding:
         inputs = self.manifest.model.encoder_inputs(window, options)
+        return {name: self._submit(name, features) for name, features in inputs.items()}
 
-        def encode() -> Encoded:
-            return {name: self._encoders[name](*features) for name, features in inputs.items()}
-
-        if self._pool:
-            return self._pool.submit(encode)
-        (done := Future[Encoded]()).set_result(encode())
+    def _submit(self, name: str, features: Floats) -> Future[Floats]:
+        if self._batchers:
+            return self._batchers[name].submit([features])[0]
+        (done := Future[Floats]()).set_result(*self._encoders[name]([features]))
         return done
 
     def _ask_llm(self, requests: Sequence[ScoreRequest]) -> Sequence[Scores]:
         return self.llm.score(requests)
+
+
+def _close_all(batchers: Iterable[Batcher]) -> None:
+    for batcher in batchers:
+        batcher.close()
 
 
 class LocalSession(Session):

@@ -1,7 +1,7 @@
 """The stages after windowing, which turn one stream's windows into updates."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from math import inf
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from delayed_fusion import script
+from delayed_fusion.arrays import Floats
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.llm.tokenizer import Tokenizer
@@ -25,15 +26,17 @@ from delayed_fusion.windowing.window import Cut, Window
 FLUSH_SECONDS = 1.5
 # Of one stream, this many windows are with the encoder while another is searched.
 WINDOWS_AHEAD = 3
+Encoding = Mapping[str, Future[Floats]]
+"""What will be one window's `Encoded`."""
 
 
 class EncodingQueue:
     """One stream's windows on their way through the encoder, a few at a time and in order."""
 
-    def __init__(self, encode: Callable[[Window], Future[Encoded]]) -> None:
+    def __init__(self, encode: Callable[[Window], Encoding]) -> None:
         self._encode = encode
         self._waiting: deque[Window] = deque()
-        self._started: deque[Future[Encoded]] = deque()
+        self._started: deque[Encoding] = deque()
 
     def add(self, windows: Iterable[Window]) -> None:
         self._waiting += windows
@@ -42,15 +45,16 @@ class EncodingQueue:
 
     def take(self) -> Task[Encoded]:
         """The output for the oldest window."""
-        yield self._started[0]
-        encoded = self._started.popleft().result()
+        yield from self._started[0].values()
+        encoded = {name: output.result() for name, output in self._started.popleft().items()}
         self.add(())
         return encoded
 
     def cancel(self) -> None:
         self._waiting.clear()
         while self._started:
-            self._started.pop().cancel()
+            for output in self._started.pop().values():
+                output.cancel()
 
 
 class StreamDecoder:

@@ -67,6 +67,9 @@ class Bigrams:
     def __call__(self, text):
         return [0, *map(ord, text)]
 
+    def after(self, prompt):
+        return lambda text: self(" ".join(filter(None, [prompt, text])))
+
     @staticmethod
     def log_prob(tokens):
         return sum(-(zlib.crc32(repr(pair).encode()) % 400) / 100 for pair in pairwise(tokens))

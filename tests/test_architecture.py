@@ -10,6 +10,7 @@ from tests.helpers import ROOT
 # Each may import only itself and those before it.
 LAYERS = [
     "arrays",
+    "sizes",
     "script",
     "results",
     "errors",
@@ -18,6 +19,7 @@ LAYERS = [
     "settings",
     "hub",
     "onnx_session",
+    "cuda_graphs",
     "audio",
     "acoustic",
     "windowing",

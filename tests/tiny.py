@@ -164,6 +164,8 @@ def save_whisper(folder, like):
 def save_granite(folder):
     torch.manual_seed(0)
     labels = ["<unk>", *(f"▁{letter}" for letter in "abcdEFGH"), *string.ascii_lowercase, *",."]
+    # So many that only the best leave the network.
+    labels += [f"▁{a}{b}" for a in "abcdefghij" for b in string.ascii_lowercase]
     encoder = {
         "hidden_size": 32,
         "intermediate_size": 64,

@@ -77,15 +77,17 @@ def open_bench(
 
 
 def cached_encoders(repository: Path) -> dict[str, CachedEncoder]:
-    from delayed_fusion.repository.layout import encoder_folder
+    from delayed_fusion.repository.layout import checkpoint_folder, encoder_folder
     from delayed_fusion.repository.loading import load_encoder
     from delayed_fusion.repository.manifest import Manifest
 
-    manifest = Manifest.read(repository)
+    manifest, places = Manifest.read(repository), (encoder_folder, checkpoint_folder)
     return {
         name: CachedEncoder(
             load_encoder(repository, manifest, name),
-            cache_root() / "encoded" / _digest(identity(str(repository / encoder_folder(name)))),
+            cache_root()
+            / "encoded"
+            / _digest([identity(str(repository / place(name))) for place in places]),
         )
         for name in manifest.model.encoders
     }

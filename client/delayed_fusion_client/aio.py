@@ -88,7 +88,7 @@ class AsyncClient:
         async def run(index: int, audio: AsyncAudio) -> Result:
             updates = []
             try:
-                async with aclosing(batch.updates(audio)) as answers:
+                async with aclosing(batch.updates(audio, merge=True)) as answers:
                     async for update in answers:
                         updates.append(update)
                         if on_update:

@@ -10,6 +10,7 @@ from delayed_fusion.audio.samples import Piece
 from delayed_fusion.options import Options
 from delayed_fusion.results import Update
 from delayed_fusion_client.bridge import as_async
+from delayed_fusion_client.merging import merged
 from delayed_fusion_client.sequence import NO_SAMPLES
 from delayed_fusion_client.session import AsyncSession
 
@@ -29,11 +30,12 @@ class Batch:
         # One recording at a time gathers several places. Otherwise each could get only some.
         self._gathering = asyncio.Lock()
 
-    async def updates(self, audio: AsyncAudio) -> AsyncGenerator[Update, None]:
+    async def updates(self, audio: AsyncAudio, merge: bool = False) -> AsyncGenerator[Update, None]:
+        """With `merge`, one update may answer several chunks of a file."""
         recording = Recording(self._options)
         sessions = self._sessions[recording] = {}
         try:
-            async for chunk in _chunks(recording, audio):
+            async for chunk in _chunks(recording, audio, merge and not self._options.stream):
                 if chunk.lane not in sessions:
                     await self._open(chunk.beside, sessions)
                 update = await sessions[chunk.lane].send(chunk.samples, chunk.last)
@@ -59,10 +61,11 @@ class Batch:
         )
 
 
-async def _chunks(recording: Recording, audio: AsyncAudio) -> AsyncIterator[Chunk]:
+async def _chunks(recording: Recording, audio: AsyncAudio, merge: bool) -> AsyncIterator[Chunk]:
     """What may block is read in a thread."""
     if not isinstance(audio, AsyncIterable):
-        async for chunk in as_async(recording.chunks(audio)):
+        chunks = recording.chunks(audio)
+        async for chunk in as_async(merged(chunks) if merge else chunks):
             yield chunk
         return
     async for piece in audio:

@@ -1,29 +1,35 @@
-"""Runs an exported encoder in ONNX Runtime."""
+"""Runs an exported encoder's graph."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.acoustic.batching import Batching, stack, unstack
+from delayed_fusion.arrays import Floats, Int32s
 from delayed_fusion.onnx_session import open_session, run
 
-# Much of the graph runs on one thread, so a second window uses what the first leaves idle.
-WINDOWS_AT_ONCE = 2
+Encoder = Callable[[Sequence[Floats]], list[Floats]]
+"""Windows of [rows, ...] -> the output of each, [frames, ...]. It is thread-safe."""
+Graph = Callable[[Floats, Int32s], Sequence[np.ndarray]]
+"""FEATURES [batch, rows, ...], LENGTH [batch, 1] -> [batch, frames, ...], FRAMES [batch, 1]"""
 
 
-class Encoder:
-    """A graph from FEATURES and LENGTH to an output for each frame, and the number of FRAMES."""
+def onnx_graph(path: Path, device: str = "cpu") -> Graph:
+    session = open_session(path, device)
+    return lambda features, lengths: run(
+        session, {"FEATURES": features, "LENGTH": lengths}, "encoder"
+    )
 
-    def __init__(self, graph: Path, device: str = "cpu") -> None:
-        self._session = open_session(graph, device)
 
-    def run(self, features: Floats, lengths: NDArray[np.int32]) -> tuple[Floats, NDArray[np.int32]]:
-        """[batch, rows, width], [batch, 1] -> [batch, frames, labels], [batch, 1]"""
-        log_probs, frames = run(self._session, {"FEATURES": features, "LENGTH": lengths}, "encoder")
-        return log_probs, frames
+class GraphEncoder:
+    """Pads windows to one length for a graph, and takes the padding off its output."""
 
-    def __call__(self, features: Floats, length: int) -> Floats:
-        """One window: [rows, width] -> [frames, labels], with no padding."""
-        log_probs, frames = self.run(features[None], np.array([[length]], np.int32))
-        return log_probs[0, : frames.item()]
+    def __init__(self, graph: Graph, batching: Batching | None = None) -> None:
+        self._graph, self._batching = graph, batching or Batching()
+
+    def __call__(self, windows: Sequence[Floats]) -> list[Floats]:
+        length = self._batching.padded(max(map(len, windows)))
+        features = np.empty((len(windows), length, *windows[0].shape[1:]), np.float32)
+        stack(windows, features, lengths := np.empty((len(windows), 1), np.int32))
+        return unstack(*self._graph(features, lengths))

@@ -1,4 +1,4 @@
-"""Encoder inputs, in NumPy, so that serving needs no torch. One class for each kind."""
+"""What the host makes of samples for a graph, in NumPy. One class for each kind."""
 
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -46,7 +46,7 @@ class _Mel(BaseModel):
 
 
 class LogMel(_Mel):
-    """NeMo's log-mel features, each band normalised over the window."""
+    """NeMo's log-mel features, for the graphs of exports before format 5, which lack their own."""
 
     kind: Literal["log_mel"] = "log_mel"
     window_samples: int
@@ -67,53 +67,21 @@ class LogMel(_Mel):
         return np.pad(np.hanning(self.window_samples), margin).astype(np.float32)
 
 
-class _StackedMel(_Mel):
-    """Each row holds `stacked` hops side by side."""
-
-    stacked: int
-
-    @property
-    def row_samples(self) -> int:
-        return self.stacked * self.hop_samples
-
-
-class DeltaMel(_StackedMel):
-    """Granite's log-mel features, which span `decades` below the loudest, and their deltas."""
-
-    kind: Literal["delta_mel"] = "delta_mel"
-    window_samples: int
-    decades: float
-
-    @property
-    def width(self) -> int:
-        return 2 * self.stacked * len(self.filters)
-
-    def __call__(self, samples: Floats) -> Floats:
-        """[samples] -> [rows, width]"""
-        hops = -(len(samples) // self.hop_samples // -self.stacked) * self.stacked
-        filled = np.pad(samples, (0, max(0, (hops - 1) * self.hop_samples + 1 - len(samples))))
-        energy = self._energy(np.pad(filled, self.fft_samples // 2, "reflect"), hops, self._window)
-        bands = np.log10(np.maximum(energy.T, np.float32(1e-10)))
-        bands = np.maximum(bands, bands.max() - np.float32(self.decades)) / 4 + 1
-        edged = np.pad(bands, ((1, 1), (0, 0)), "edge")
-        return np.hstack([bands, (edged[2:] - edged[:-2]) / 2]).reshape(-1, self.width)
-
-    @cached_property
-    def _window(self) -> Floats:
-        margin = (self.fft_samples - self.window_samples) // 2
-        return np.pad(np.hanning(self.window_samples + 1)[:-1], margin).astype(np.float32)
-
-
-class KaldiMel(_StackedMel):
+class KaldiMel(_Mel):
     """Kaldi's filter banks, each band normalised over the window, as wav2vec2-BERT takes them."""
 
     kind: Literal["kaldi_mel"] = "kaldi_mel"
+    stacked: int  # Hops that lie side by side in a row.
     window_samples: int = 400
     preemphasis: float = 0.97
 
     @property
     def width(self) -> int:
         return self.stacked * len(self.filters)
+
+    @property
+    def row_samples(self) -> int:
+        return self.stacked * self.hop_samples
 
     def __call__(self, samples: Floats) -> Floats:
         """[samples] -> [rows, width]"""
@@ -142,7 +110,7 @@ class WhisperMel(_Mel):
 
 
 class Waveform(BaseModel):
-    """The samples themselves, as wav2vec2 and its relatives take them."""
+    """The samples themselves, for a graph that makes its own features."""
 
     kind: Literal["waveform"] = "waveform"
     normalize: bool
@@ -159,4 +127,4 @@ class Waveform(BaseModel):
         return samples[:, None]
 
 
-Features = DeltaMel | KaldiMel | LogMel | Waveform
+Features = KaldiMel | LogMel | Waveform

@@ -1,12 +1,11 @@
 """Greedy CTC decoding: the best label of each frame."""
 
+from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.arrays import Floats
 
 
 class Run(NamedTuple):
@@ -17,14 +16,16 @@ class Run(NamedTuple):
     end: int
 
 
-def greedy_runs(log_probs: Floats, first_frame: int, blank: int) -> list[Run]:
-    best = log_probs.argmax(axis=1)
-    edges = np.flatnonzero(np.diff(best, prepend=-1, append=-1))
-    frames = (edges + first_frame).tolist()
-    runs = map(Run, best[edges[:-1]].tolist(), frames, frames[1:])
-    return [run for run in runs if run.label != blank]
+def greedy_runs(frames: Frames, first_frame: int, blank: int) -> list[Run]:
+    runs, start = [], first_frame
+    for label, held in groupby(frames.best.tolist()):
+        end = start + len(list(held))
+        if label != blank:
+            runs.append(Run(label, start, end))
+        start = end
+    return runs
 
 
-def greedy_text(log_probs: Floats, vocabulary: Vocabulary) -> str:
-    labels = [run.label for run in greedy_runs(log_probs, 0, vocabulary.blank)]
+def greedy_text(frames: Frames, vocabulary: Vocabulary) -> str:
+    labels = [run.label for run in greedy_runs(frames, 0, vocabulary.blank)]
     return script.squeeze(vocabulary.spell(labels))

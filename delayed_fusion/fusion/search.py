@@ -8,7 +8,7 @@ import numpy as np
 from delayed_fusion import script
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import ModelError, RequestError
+from delayed_fusion.errors import ModelError
 from delayed_fusion.fusion.beam import Beam, shared_prefix
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.fusion.task import Task
@@ -89,19 +89,14 @@ class FusedSearch(Generic[AnyBeam]):
         shared = shared_prefix([script.split(text)[::-1] for text in texts])
         return max(0, shared - self._lookahead_words)
 
-    def _checked(self, log_probs: Floats) -> tuple[Floats, Floats]:
-        """The frames in the one layout that the search is compiled for, and each one's best."""
-        if log_probs.ndim != 2 or log_probs.shape[1] != len(self._vocabulary):
-            raise RequestError(
-                f"expected log-probabilities of shape [frames, {len(self._vocabulary)}],"
-                f" got {list(log_probs.shape)}"
-            )
-        log_probs = np.require(log_probs, np.float32, ["C", "W"])
-        peaks = log_probs.max(axis=1)
-        # The best label of a true distribution is never far below 0, and the masses rely on it.
-        if not (np.abs(peaks) < 30).all():
-            raise ModelError("the acoustic log-probabilities are NaN, infinite or out of range")
-        return log_probs, peaks
+
+def checked_peaks(log_probs: Floats) -> Floats:
+    """Each frame's best log-probability."""
+    peaks: Floats = log_probs.max(axis=1)
+    # The best label of a true distribution is never far below 0, and the masses rely on it.
+    if not np.abs(peaks).max(initial=0) < 30:
+        raise ModelError("the acoustic log-probabilities are NaN, infinite or out of range")
+    return peaks
 
 
 def _ending(text: str, words: int) -> str:

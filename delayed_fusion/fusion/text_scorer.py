@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
+from functools import lru_cache
 
 from delayed_fusion import script
 from delayed_fusion.errors import ModelError, RequestError
@@ -42,17 +43,16 @@ class TextScorer:
     ) -> None:
         self.stats = Stats()
         self._tokenizer = tokenizer
-        self._prompt = prompt
+        self._after_prompt = tokenizer.after(prompt)
         self._owner = SHARED if share_cache else SHARED + 1 + secrets.randbits(62)
         self._history: list[str] = []
         self._history_words = history_words
-        english = len(_ENGLISH) / (len(tokenizer(_ENGLISH)) - 1)
-        self._least_packing = min(_BYTES_A_TOKEN, _SHARE_OF_ENGLISH * english)
         self._tokens: dict[tuple[str, bool], list[int]] = {}
         if len(tokens := self._encode("")) > (limit := tokenizer.max_tokens // 2):
             raise RequestError(
                 f"option 'context' is longer than this LLM's limit of {limit} tokens"
             )
+        self._prompt_tokens = len(tokens)
         self._public = tokens if public else tokens[:1]
 
     def token_count(self, text: str) -> int:
@@ -65,8 +65,8 @@ class TextScorer:
         """
         recent = script.join([*self._history[-_JUDGED_WORDS:], *words])
         text = script.write(filter(script.has_letters, script.split(script.fold(recent))))
-        tokens = len(self._tokenizer(text)) - 1
-        return len(text.encode()) + _GRACE_BYTES >= self._least_packing * tokens
+        tokens = len(self._after_prompt(text)) - self._prompt_tokens
+        return len(text.encode()) + _GRACE_BYTES >= _least_packing(self._tokenizer) * tokens
 
     def __call__(self, texts: Sequence[str], end: bool = False) -> Task[list[float]]:
         """Each text's log-probability as the LLM really splits it, with the sentence's `end`."""
@@ -112,6 +112,11 @@ class TextScorer:
     def _encode(self, text: str, end: bool = False) -> list[int]:
         if (text, end) not in self._tokens:
             spoken = script.write([*self._history, text])
-            whole = script.join([self._prompt, script.end_sentence(spoken) if end else spoken])
-            self._tokens[text, end] = self._tokenizer(whole)
+            whole = script.end_sentence(spoken) if end else spoken
+            self._tokens[text, end] = self._after_prompt(whole)
         return self._tokens[text, end]
+
+
+@lru_cache(4)
+def _least_packing(tokenizer: Tokenizer) -> float:
+    return min(_BYTES_A_TOKEN, _SHARE_OF_ENGLISH * len(_ENGLISH) / (len(tokenizer(_ENGLISH)) - 1))

@@ -13,7 +13,8 @@ from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.llm.tokenizer import SENTENCEPIECE_FILE, TOKENIZERS_FILE
 from delayed_fusion.llm.torch_runtime import TorchRuntime
-from delayed_fusion.llm.tree_model import TreeAttention, TreeModel
+from delayed_fusion.llm.tree_attention import TreeAttention
+from delayed_fusion.llm.tree_model import TreeModel
 
 MAX_TOKENS = 1024
 
@@ -49,7 +50,8 @@ def save_tokenizer(source: str | Path, folder: Path) -> None:
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,
         )
-        if pieces:
+        # Some checkpoints have tiktoken's file, which is text, under this name.
+        if pieces and not Path(pieces).read_bytes().isascii():
             (folder / SENTENCEPIECE_FILE).write_bytes(Path(pieces).read_bytes())
         else:
             tokenizer = pretrained(AutoTokenizer, source)
@@ -72,7 +74,7 @@ def as_tree(model: PreTrainedModel) -> tuple[TreeModel, LlmSpec]:
         error = score_error(scorer, probe, expected)
         if not error < (1e-3 if model.dtype == torch.float32 else 0.25):
             raise ValueError(f"scores differ by {error:.2g} nats a token")
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(
             f"the LLM architecture {type(model).__name__} cannot be scored exactly over a tree"
             f" ({first_line(error)})"

@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from math import inf
 from typing import Protocol
 
+import numpy as np
+
 from delayed_fusion.arrays import Floats
-from delayed_fusion.llm.request import PUBLIC, ScoreRequest, Scores
+from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.llm.spec import LlmSpec
-from delayed_fusion.llm.tree import Node, Step, TokenTree, plan
+from delayed_fusion.llm.step import Step
+from delayed_fusion.llm.tree import SEQUENCE, Sequences, TokenTree
+
+# A pass reads at most this many cached tokens for each new one that it has room for.
+_CACHED_FOR_EACH_NEW = 8
+_NOTHING = np.empty(0, np.float32)
 
 
 class Runtime(Protocol):
@@ -17,7 +24,10 @@ class Runtime(Protocol):
     spec: LlmSpec
     slots: int
     pass_tokens: int
-    """New tokens past which another pass is cheaper: attention is quadratic in a pass's size."""
+    """New tokens past which a larger pass is no cheaper."""
+
+    def warm_up(self) -> None:
+        """Prepare for passes of every size, so that no stream waits for that."""
 
     def __call__(self, step: Step) -> Floats:
         """Store the new tokens in their slots, and return each edge's log-probability."""
@@ -31,39 +41,38 @@ class Scorer:
         self.tree = TokenTree(runtime.slots)
 
     def warm_up(self) -> None:
-        """Run passes of the usual sizes, so that no stream waits for a kernel or a CUDA graph."""
-        runtime, tokens = self.runtime, 8
-        while tokens <= min(runtime.pass_tokens, runtime.spec.max_tokens - 1):
-            self([ScoreRequest([runtime.spec.start_token], [[0] * tokens], owner=-tokens)])
-            tokens += max(16, tokens // 3)
+        self.runtime.warm_up()
+        self([ScoreRequest([self.runtime.spec.start_token], [[0, 0]], owner=-1)])
 
     def __call__(self, requests: Sequence[ScoreRequest], budget: float = inf) -> list[Scores]:
         """Answer in order, and leave the rest unscored once `budget` tokens have been computed."""
         started = time.perf_counter()
         errors = list(map(self._fault, requests))
-        log_probs: list[list[float]] = [[] for _ in requests]
-        tokens = [0] * len(requests)
-        batch = _Batch(self)
-        try:
-            for index, request in enumerate(requests):
-                context: list[Node] = []
-                for continuation in () if errors[index] else request.continuations:
-                    if budget <= 0:
-                        break
-                    length = len(continuation) + (0 if context else len(request.context))
-                    if not batch.has_room(length):
-                        batch.run()
-                        batch, context = _Batch(self), []
-                    context = context or batch.walk_context(request)
-                    added = batch.add(context, continuation, request.owner, log_probs[index])
-                    tokens[index] += added
-                    budget -= added
-            batch.run()
-        finally:
-            self.tree.touch(list(batch.nodes))
+        valid = [request for request, error in zip(requests, errors, strict=True) if not error]
+        all_log_probs, all_added = self._score(_flatten(valid), budget)
+        log_probs, tokens, end = [], [], 0
+        for request, error in zip(requests, errors, strict=True):
+            start, end = end, end + (0 if error else len(request.continuations))
+            log_probs.append(all_log_probs[start:end])
+            tokens.append(sum(all_added[start:end]))
         shares = [count + bool(scored) for count, scored in zip(tokens, log_probs, strict=True)]
         rate = (time.perf_counter() - started) / (sum(shares) or 1)
         return list(map(Scores, log_probs, tokens, [rate * share for share in shares], errors))
+
+    def _score(self, sequences: Sequences, budget: float) -> tuple[list[float], list[int]]:
+        """For each sequence within the budget: its score, and the tokens that it had computed."""
+        runtime, tree = self.runtime, self.tree
+        all_tokens = _CACHED_FOR_EACH_NEW * runtime.pass_tokens + runtime.spec.max_tokens
+        log_probs: list[float] = []
+        added: list[int] = []
+        while len(sequences.rows) and budget > 0:
+            work = tree.begin(sequences, int(min(runtime.pass_tokens, budget)), all_tokens)
+            answer = runtime(tree.plan(work)) if len(work.unscored) else _NOTHING
+            log_probs += tree.finish(sequences, work, answer).tolist()
+            added += work.added.tolist()
+            budget -= work.added.sum()
+            sequences = sequences._replace(rows=sequences.rows[len(work.last) :])
+        return log_probs, added
 
     def _fault(self, request: ScoreRequest) -> str:
         """Why a request cannot be scored, if it cannot."""
@@ -71,63 +80,23 @@ class Scorer:
         if not request.context:
             return "a request needs at least one token of context"
         longest = len(request.context) + max(map(len, request.continuations), default=0)
-        if longest > spec.max_tokens:
-            return f"{longest} tokens exceed the LLM's limit of {spec.max_tokens}"
+        for limit in (spec.max_tokens, self.tree.capacity):
+            if longest > limit:
+                return f"{longest} tokens exceed the LLM's limit of {limit}"
         for tokens in (request.context, *request.continuations):
             if tokens and not 0 <= min(tokens) <= max(tokens) < spec.vocabulary_size:
                 return f"token ids must be from 0 to {spec.vocabulary_size - 1}"
         return ""
 
 
-class _Batch:
-    """The sequences of one forward pass. Dictionaries serve as ordered sets."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-        self.nodes: dict[Node, None] = {}
-        self._parents: dict[Node, None] = {}
-        self._unscored: dict[Node, None] = {}
-        self._new: list[Node] = []
-        self._answers: list[tuple[list[Node], list[float]]] = []
-
-    def has_room(self, tokens: int) -> bool:
-        runtime = self._scorer.runtime
-        return len(self._new) < runtime.pass_tokens and len(self.nodes) + tokens <= runtime.slots
-
-    def walk_context(self, request: ScoreRequest) -> list[Node]:
-        public = self._walk([], request.context[: request.public_tokens], PUBLIC)
-        return self._walk(public, request.context[request.public_tokens :], request.owner)
-
-    def add(
-        self, context: list[Node], continuation: Sequence[int], owner: int, answers: list[float]
-    ) -> int:
-        """Queue a continuation, and return how many tokens it adds to the pass."""
-        scored = self._walk(context, continuation, owner)[len(context) :]
-        self._answers.append((scored, answers))
-        unscored = [node for node in scored if node.log_prob is None]
-        self._unscored.update(dict.fromkeys(unscored))
-        missing = []
-        node = unscored[-1].parent if unscored else None
-        while node and node not in self._parents:
-            missing.append(node)
-            node = node.parent
-        self._parents.update(dict.fromkeys(reversed(missing)))
-        new = [node for node in missing if not node.computed]
-        self._new += new
-        return len(new)
-
-    def run(self) -> None:
-        if self._unscored:
-            log_probs = self._scorer.runtime(plan(list(self._parents), list(self._unscored)))
-            for node in self._new:
-                node.computed = True
-            for node, log_prob in zip(self._unscored, log_probs.tolist(), strict=True):
-                node.log_prob = log_prob
-        for nodes, answers in self._answers:
-            answers.append(sum(node.log_prob or 0.0 for node in nodes))
-        self._scorer.tree.touch(list(self.nodes))
-
-    def _walk(self, path: list[Node], tokens: Sequence[int], owner: int) -> list[Node]:
-        longer = self._scorer.tree.extend(path, tokens, owner)
-        self.nodes.update(dict.fromkeys(longer[len(path) :]))
-        return longer
+def _flatten(requests: Sequence[ScoreRequest]) -> Sequences:
+    tokens: list[int] = []
+    rows = []
+    for request in requests:
+        context = len(tokens), len(tokens) + len(request.context)
+        tokens += request.context
+        for continuation in request.continuations:
+            span = len(tokens), len(tokens) + len(continuation)
+            rows.append((*context, *span, request.owner, max(0, request.public_tokens)))
+            tokens += continuation
+    return Sequences(np.array(tokens, np.int64), np.array(rows, SEQUENCE))

@@ -1,48 +1,83 @@
-"""The cache's bookkeeping: which token sequence lives in which slot. It touches no tensor."""
+"""The cache's bookkeeping: which token sequence lives in which slot. It touches no tensor.
 
-from collections import OrderedDict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+It is compiled, because a pass walks the whole context of every stream that shares it.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 
-from delayed_fusion.arrays import Ints
+from delayed_fusion.arrays import Float64s, Floats, Ints
+from delayed_fusion.llm.request import PUBLIC
+from delayed_fusion.llm.step import Step
+
+Records = NDArray[Any]
+_NONE = -1
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+# A token after a prefix. Its index is its slot.
+_NODE = np.dtype(
+    [
+        ("parent", "i4"),
+        ("token", "i4"),
+        ("owner", "i8"),
+        ("position", "i4"),
+        ("collides", "i4"),  # The next node in its bucket of the hash table.
+        ("older", "i4"),
+        ("newer", "i4"),
+        ("log_prob", "f4"),  # NaN until its parent has scored it.
+        # Its slot holds its keys, values and hidden state, which only a node with children needs.
+        ("computed", "?"),
+        # The last pass that walked it, that was to score it, and that had it as an ancestor.
+        ("walked_in", "i8"),
+        ("scored_in", "i8"),
+        ("ancestor_in", "i8"),
+        ("column", "i4"),  # Among that pass's ancestors.
+    ],
+    align=True,
+)
+_COUNTS = np.dtype([("used", "i8"), ("evictions", "i8"), ("passes", "i8")])
+# Each row of `Sequences.rows`. The first four are places in `Sequences.tokens`.
+SEQUENCE = np.dtype(
+    [
+        ("context", "i8"),
+        ("context_end", "i8"),
+        ("start", "i8"),
+        ("end", "i8"),
+        ("owner", "i8"),
+        ("public_tokens", "i8"),
+    ]
+)
 
 
-@dataclass(slots=True, eq=False)
-class Node:
-    """A token after a prefix.
+class Sequences(NamedTuple):
+    """Continuations to score, each after its context."""
 
-    `key` finds it among its siblings. `log_prob` is None until its parent has scored it.
-    `computed` says that its slot holds its keys, values and hidden state, which only a node with
-    children needs.
+    tokens: Ints
+    rows: Records
+
+
+class Pass(NamedTuple):
+    """The first few of some sequences, on their way through the model. All but `added` are nodes.
+
+    `unscored` are the ends of the step's edges, and `ancestors` all that lies before them.
+    For each sequence there is its last node, and how many tokens it adds to the pass.
     """
 
-    parent: "Node | None"
-    key: int
-    token: int
-    position: int
-    slot: int
-    log_prob: float | None = None
-    computed: bool = False
-    children: dict[int, "Node"] = field(default_factory=dict)
+    ancestors: Ints
+    unscored: Ints
+    last: Ints
+    added: Ints
 
 
-class Step(NamedTuple):
-    """One forward pass. Each field is a table of integers with one row for each line below.
+class _Trie(NamedTuple):
+    """The last node is no token. It closes the ring in which the nodes are ordered by age."""
 
-    Tokens are numbered depth first, so a token sees the keys whose `first` to `last` range
-    holds its own `first`: its ancestors and itself.
-
-    past:  [4, P] slot, position, first, last    cached tokens that new ones attend to
-    new:   [5, N] slot, position, first, last, token
-    edges: [2, E] parent (an index into past + new), token to score after it
-    """
-
-    past: Ints
-    new: Ints
-    edges: Ints
+    nodes: Records
+    buckets: Ints
+    counts: Records
 
 
 class TokenTree:
@@ -50,90 +85,199 @@ class TokenTree:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.evictions = 0
-        self._roots: dict[int, Node] = {}
-        # A node is always more recent than its descendants, so the oldest one is a leaf.
-        self._by_age: OrderedDict[Node, None] = OrderedDict()
+        nodes, buckets = np.zeros(capacity + 1, _NODE), np.full(2 * capacity + 1, _NONE)
+        nodes["older"][-1] = nodes["newer"][-1] = capacity
+        self._trie = _Trie(nodes, buckets, np.zeros(1, _COUNTS))
 
     def __len__(self) -> int:
-        return len(self._by_age)
+        return int(self._trie.counts["used"][0])
 
-    def extend(self, path: list[Node], tokens: Iterable[int], owner: int) -> list[Node]:
-        """The path that follows `path` by `tokens`, adding the nodes that it lacks.
+    @property
+    def evictions(self) -> int:
+        return int(self._trie.counts["evictions"][0])
 
-        It follows only nodes that were added for the same `owner`. Nothing is evicted that is
-        newer than the last `touch`, as long as it all fits.
+    def begin(self, sequences: Sequences, new_tokens: int, all_tokens: int) -> Pass:
+        """Take sequences until the pass has `new_tokens`, or the next may not fit `all_tokens`.
+
+        A path follows only nodes that were added for the same owner.
         """
-        node = path[-1] if path else None
-        path = path.copy()
-        for token in tokens:
-            siblings = node.children if node else self._roots
-            key = owner << 32 | token
-            child = siblings.get(key)
-            if child is None:
-                child = siblings[key] = Node(node, key, token, len(path), self._free_slot())
-                self._by_age[child] = None
-            else:
-                self._by_age.move_to_end(child)
-            path.append(node := child)
-        return path
+        return _begin(self._trie, sequences, new_tokens, min(all_tokens, self.capacity))
 
-    def touch(self, nodes: Sequence[Node]) -> None:
-        """Mark as just used a set of whole paths, in which parents come before children."""
-        for node in reversed(nodes):
-            self._by_age.move_to_end(node)
+    def plan(self, work: Pass) -> Step:
+        return Step(*_plan(self._trie.nodes, work))
 
-    def _free_slot(self) -> int:
-        if len(self) < self.capacity:
-            return len(self)
-        oldest, _ = self._by_age.popitem(last=False)
-        del (oldest.parent.children if oldest.parent else self._roots)[oldest.key]
-        self.evictions += 1
-        return oldest.slot
+    def finish(self, sequences: Sequences, work: Pass, log_probs: Floats) -> Float64s:
+        """Take the model's answer to the plan, and return each sequence's log-probability."""
+        return _finish(self._trie.nodes, sequences, work, log_probs)
 
 
-def plan(parents: Sequence[Node], unscored: Sequence[Node]) -> Step:
-    """The pass that scores `unscored`. `parents` are all their ancestors, oldest first."""
-    size = dict.fromkeys(parents, 1)
-    for node in reversed(parents):
-        if node.parent:
-            size[node.parent] += size[node]
-    rows: dict[Node, tuple[int, ...]] = {}
-    next_number: dict[Node | None, int] = {None: 0}
-    for node in parents:
-        first = next_number[node.parent]
-        next_number[node.parent] += size[node]
-        next_number[node] = first + 1
-        rows[node] = (node.slot, node.position, first, first + size[node] - 1, node.token)
+@njit(cache=True, nogil=True)
+def _begin(trie: _Trie, sequences: Sequences, new_tokens: int, all_tokens: int) -> Pass:
+    nodes, (tokens, rows) = trie.nodes, sequences
+    trie.counts[0].passes += 1
+    lists = np.empty((3, all_tokens), np.int64)
+    walked, ancestors, unscored = lists[0], lists[1], lists[2]
+    last, added = np.empty(len(rows), np.int64), np.zeros(len(rows), np.int64)
+    walks = ancestor_count = edges = taken = new = 0
+    context_at = context = _NONE
+    for row in rows:
+        has_context = row.context == context_at
+        length = row.end - row.start + (0 if has_context else row.context_end - row.context)
+        if new >= new_tokens or walks + length > all_tokens:
+            break
+        if not has_context:
+            private = min(row.context + row.public_tokens, row.context_end)
+            context, walks = _walk(
+                trie, _NONE, tokens[row.context : private], PUBLIC, walked, walks
+            )
+            own = tokens[private : row.context_end]
+            context, walks = _walk(trie, context, own, row.owner, walked, walks)
+            context_at = row.context
+        node, walks = _walk(trie, context, tokens[row.start : row.end], row.owner, walked, walks)
+        last[taken] = node
+        edges, deepest = _add_edges(trie, node, context, unscored, edges)
+        if deepest != _NONE:
+            known, ancestor_count = (
+                ancestor_count,
+                _add_ancestors(trie, nodes[deepest].parent, ancestors, ancestor_count),
+            )
+            for ancestor in ancestors[known:ancestor_count]:
+                added[taken] += not nodes[ancestor].computed
+        new, taken = new + added[taken], taken + 1
+    # A node is always more recent than its descendants, so the oldest one is a leaf.
+    for node in walked[:walks][::-1]:
+        _make_newest(nodes, node)
+    return Pass(ancestors[:ancestor_count], unscored[:edges], last[:taken], added[:taken])
 
-    past = [node for node in parents if node.computed]
-    new = [node for node in parents if not node.computed]
-    index: dict[Node | None, int] = {node: i for i, node in enumerate(past + new)}
-    return Step(
-        past=_table([rows[node][:4] for node in past], 4),
-        new=_table([rows[node] for node in new], 5),
-        edges=_table([(index[node.parent], node.token) for node in unscored], 2),
-    )
+
+@njit(cache=True)
+def _walk(
+    trie: _Trie, node: int, tokens: Ints, owner: int, walked: Ints, count: int
+) -> tuple[int, int]:
+    """Follow `node` by `tokens`, adding what the trie lacks. Nothing in `walked` is evicted."""
+    nodes, this_pass = trie.nodes, trie.counts[0].passes
+    for token in tokens:
+        child = trie.buckets[_bucket(trie, node, token, owner)]
+        while child != _NONE and not (
+            nodes[child].parent == node
+            and nodes[child].token == token
+            and nodes[child].owner == owner
+        ):
+            child = nodes[child].collides
+        node = _insert(trie, node, token, owner) if child == _NONE else child
+        if nodes[node].walked_in != this_pass:
+            nodes[node].walked_in, walked[count] = this_pass, node
+            count += 1
+            _make_newest(nodes, node)
+    return node, count
 
 
-def pad(step: Step, past: int, new: int, edges: int, scratch_slot: int) -> Step:
-    """`step` at a larger size. Padding sees only padding, and writes only to the scratch slot."""
-    nowhere = (scratch_slot, 0, -1, -1, 0)
-    moved = step.edges.copy()
-    moved[0, moved[0] >= step.past.shape[1]] += past - step.past.shape[1]
-    return Step(
-        _fill(step.past, past, nowhere[:4]),
-        _fill(step.new, new, nowhere),
-        _fill(moved, edges, (0, 0)),
-    )
+@njit(cache=True)
+def _add_edges(trie: _Trie, node: int, context: int, unscored: Ints, count: int) -> tuple[int, int]:
+    """Queue the unscored nodes from `node` back to `context`. Also returns the deepest of them."""
+    deepest, this_pass = _NONE, trie.counts[0].passes
+    while node != context:
+        record = trie.nodes[node]
+        if np.isnan(record.log_prob) and record.scored_in != this_pass:
+            record.scored_in, unscored[count] = this_pass, node
+            count, deepest = count + 1, node if deepest == _NONE else deepest
+        node = record.parent
+    return count, deepest
 
 
-def _table(rows: Sequence[Sequence[int]], width: int) -> Ints:
-    return np.ascontiguousarray(np.array(rows, np.int64).reshape(-1, width).T)
+@njit(cache=True)
+def _add_ancestors(trie: _Trie, node: int, ancestors: Ints, count: int) -> int:
+    """Append what the pass lacks of the path to `node`, parents first."""
+    nodes, this_pass, first = trie.nodes, trie.counts[0].passes, count
+    while node != _NONE and nodes[node].ancestor_in != this_pass:
+        nodes[node].ancestor_in, ancestors[count] = this_pass, node
+        node, count = nodes[node].parent, count + 1
+    ancestors[first:count] = ancestors[first:count][::-1].copy()
+    return count
 
 
-def _fill(table: Ints, size: int, column: Sequence[int]) -> Ints:
-    filled = np.empty((len(column), size), np.int64)
-    filled.T[:] = column
-    filled[:, : table.shape[1]] = table
-    return filled
+@njit(cache=True)
+def _insert(trie: _Trie, parent: int, token: int, owner: int) -> int:
+    nodes, counts, ring = trie.nodes, trie.counts[0], len(trie.nodes) - 1
+    if counts.used < ring:
+        slot, counts.used = counts.used, counts.used + 1
+        nodes[slot].older = nodes[slot].newer = slot
+    else:
+        slot, counts.evictions = nodes[ring].newer, counts.evictions + 1
+        _unhash(trie, slot)
+    node, bucket = nodes[slot], _bucket(trie, parent, token, owner)
+    node.parent, node.token, node.owner = parent, token, owner
+    node.position = 0 if parent == _NONE else nodes[parent].position + 1
+    node.log_prob, node.computed = np.nan, False
+    node.collides, trie.buckets[bucket] = trie.buckets[bucket], slot
+    return int(slot)
+
+
+@njit(cache=True)
+def _unhash(trie: _Trie, slot: int) -> None:
+    nodes, node = trie.nodes, trie.nodes[slot]
+    bucket = _bucket(trie, node.parent, node.token, node.owner)
+    before, at = _NONE, trie.buckets[bucket]
+    while at != slot:
+        before, at = at, nodes[at].collides
+    if before == _NONE:
+        trie.buckets[bucket] = node.collides
+    else:
+        nodes[before].collides = node.collides
+
+
+@njit(cache=True)
+def _bucket(trie: _Trie, parent: int, token: int, owner: int) -> int:
+    key = ((np.uint64(owner) * _ODD + np.uint64(parent + 1)) * _ODD + np.uint64(token)) * _ODD
+    bucket = (key >> np.uint64(32)) * np.uint64(len(trie.buckets)) >> np.uint64(32)
+    return np.int64(bucket)  # type: ignore[return-value]  # Numba has one integer type for both.
+
+
+@njit(cache=True, inline="always")
+def _make_newest(nodes: Records, slot: int) -> None:
+    node, ring = nodes[slot], len(nodes) - 1
+    nodes[node.older].newer, nodes[node.newer].older = node.newer, node.older
+    node.older, node.newer = nodes[ring].older, ring
+    nodes[node.older].newer = nodes[ring].older = slot
+
+
+@njit(cache=True, nogil=True)
+def _plan(nodes: Records, work: Pass) -> tuple[Ints, Ints, Ints]:
+    ancestors, count = work.ancestors, len(work.ancestors)
+    parents, sizes = np.empty(count, np.int64), np.ones(count + 1, np.int64)
+    past = 0
+    for at, slot in enumerate(ancestors):
+        node = nodes[slot]
+        node.column, past = at, past + node.computed
+        parents[at] = count if node.parent == _NONE else nodes[node.parent].column
+    for at in range(count - 1, -1, -1):
+        sizes[parents[at]] += sizes[at]
+
+    table, next_number = np.empty((5, count), np.int64), np.zeros(count + 1, np.int64)
+    next_past, next_new = 0, past
+    for at, slot in enumerate(ancestors):
+        node, first = nodes[slot], next_number[parents[at]]
+        next_number[parents[at]], next_number[at] = first + sizes[at], first + 1
+        column = node.column = next_past if node.computed else next_new
+        next_past, next_new = next_past + node.computed, next_new + (not node.computed)
+        table[0, column], table[1, column], table[4, column] = slot, node.position, node.token
+        table[2, column], table[3, column] = first, first + sizes[at] - 1
+
+    edges = np.empty((2, len(work.unscored)), np.int64)
+    for at, slot in enumerate(work.unscored):
+        edges[0, at], edges[1, at] = nodes[nodes[slot].parent].column, nodes[slot].token
+    return table[:4, :past].copy(), table[:, past:].copy(), edges
+
+
+@njit(cache=True)
+def _finish(nodes: Records, sequences: Sequences, work: Pass, log_probs: Floats) -> Float64s:
+    for slot in work.ancestors:
+        nodes[slot].computed = True
+    for at, slot in enumerate(work.unscored):
+        nodes[slot].log_prob = log_probs[at]
+    sums = np.zeros(len(work.last))
+    for at, slot in enumerate(work.last):
+        for _ in range(sequences.rows[at].end - sequences.rows[at].start):
+            sums[at] += nodes[slot].log_prob
+            slot = nodes[slot].parent
+    return sums

@@ -8,71 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import AttentionInterface, PreTrainedModel
 
+from delayed_fusion.llm.tree_attention import TiledAttention, TreeAttention, cap
+
+Attention = TreeAttention | TiledAttention
 ATTENTION = "delayed_fusion_tree"
 _PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
-
-
-class TreeAttention:
-    """Attention over a token's ancestors, for each layer in turn of one pass."""
-
-    def __init__(self, pool: Tensor | None, layers: int, past: Tensor, new: Tensor) -> None:
-        self._pool = pool
-        self._rows = past[0] * (2 * layers)
-        _, positions, first, last = torch.cat([past, new[:4]], dim=1)
-        own_position, own_first = new[1, :, None], new[2, :, None]
-        self._ancestor = (first <= own_first) & (own_first <= last)
-        self._distance = own_position - positions
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
-        self.keys_and_values: list[Tensor] = []
-
-    @property
-    def windows(self) -> set[int | None]:
-        """The sliding windows that the layers have asked for."""
-        return {window for window, _ in self._masks}
-
-    def __call__(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scaling: float | None = None,
-        sliding_window: int | None = None,
-        softcap: float | None = None,
-        **_: Any,
-    ) -> Tensor:
-        """[1, heads, N, size], 2 x [1, kv_heads, N, size] -> [1, N, heads, size]"""
-        _batch, heads, _tokens, size = query.shape
-        kv_heads = key.shape[1]
-        key, value = self._with_past(key), self._with_past(value)
-        # The query heads that share a key head become more rows, so no key is repeated.
-        query = query.reshape(1, kv_heads, -1, size)
-        mask = self._mask(sliding_window, heads // kv_heads, query.dtype).to(query.device)
-        scaling = scaling or size**-0.5
-        # In half precision, only the fused kernel keeps the logits in 32 bits.
-        if (query.is_cuda or query.dtype != torch.float32) and not softcap:
-            mixed = functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling)
-        else:
-            logits = _cap(query @ key.mT * scaling, softcap)
-            mixed = (logits + mask).softmax(dim=-1) @ value
-        return mixed.reshape(1, heads, -1, size).transpose(1, 2)
-
-    def _with_past(self, new: Tensor) -> Tensor:
-        row = len(self.keys_and_values)
-        self.keys_and_values.append(new.to(self._rows.device))  # The layers may be sharded.
-        if self._pool is None:
-            return new
-        past = self._pool.index_select(0, self._rows + row).to(new.device)
-        return torch.cat([past.transpose(0, 1)[None], new], dim=2)
-
-    def _mask(self, window: int | None, group: int, dtype: torch.dtype) -> Tensor:
-        if (window, group) not in self._masks:
-            seen = self._ancestor & (self._distance < window) if window else self._ancestor
-            bias = torch.where(seen, 0.0, -torch.inf).to(dtype)
-            self._masks[window, group] = bias.repeat(group, 1)
-        return self._masks[window, group]
 
 
 def _attend(
@@ -115,20 +57,27 @@ class TreeModel(nn.Module):
         [N, 2 * layers, kv_heads, head_size], and for `states`.
         """
         attention = TreeAttention(pool, self.layers, past, new)
-        hidden = self.hidden_states(attention, new)
-        logits = self._adjust(self.head(hidden).to(hidden.device).float())
-        # This is logsumexp, through the kernel that runtimes have made fast.
-        normaliser = logits[:, :1] - logits.log_softmax(dim=-1)[:, :1]
-        new_states = torch.cat([hidden.float(), normaliser], dim=1)
-
+        new_states = self.states(attention, new)
         parents = torch.cat([states.index_select(0, past[0]), new_states]).index_select(0, edges[0])
-        chosen = (parents[:, :-1] * self.head_rows.index_select(0, edges[1])).sum(dim=1)
-        if self.head_bias is not None:
-            chosen = chosen + self.head_bias.index_select(0, edges[1])
         keys_and_values = torch.cat(attention.keys_and_values).permute(2, 0, 1, 3)
-        return self._adjust(chosen) - parents[:, -1], keys_and_values, new_states
+        return self.log_probs(parents, edges[1]), keys_and_values, new_states
 
-    def hidden_states(self, attention: TreeAttention, new: Tensor) -> Tensor:
+    def states(self, attention: Attention, new: Tensor) -> Tensor:
+        """[N, hidden + 1]: each new token's last hidden state, and its log-normaliser."""
+        hidden = self.hidden_states(attention, new)
+        logits = self._adjust(self.head(hidden).to(hidden.device))
+        # This is logsumexp, through the kernel that runtimes have made fast.
+        normaliser = logits[:, :1] - logits.log_softmax(dim=-1, dtype=torch.float32)[:, :1]
+        return torch.cat([hidden.float(), normaliser], dim=1)
+
+    def log_probs(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """Of each token, after the token whose row of `states` stands beside it."""
+        chosen = (states[:, :-1] * self.head_rows.index_select(0, tokens)).sum(dim=1)
+        if self.head_bias is not None:
+            chosen = chosen + self.head_bias.index_select(0, tokens)
+        return self._adjust(chosen) - states[:, -1]
+
+    def hidden_states(self, attention: Attention, new: Tensor) -> Tensor:
         """[N, hidden]"""
         output = self.body(
             input_ids=new[4:5], position_ids=new[1:2], use_cache=False, tree_attention=attention
@@ -137,7 +86,9 @@ class TreeModel(nn.Module):
         return hidden
 
     def _adjust(self, logits: Tensor) -> Tensor:
-        return _cap(logits if self._scale == 1 else logits * self._scale, self._softcap)
+        if self._scale == 1 and not self._softcap:
+            return logits
+        return cap(logits.float() * self._scale, self._softcap)
 
 
 def _fuse_norms(module: nn.Module) -> None:
@@ -150,7 +101,3 @@ def _fuse_norms(module: nn.Module) -> None:
             setattr(module, name, fused)
         else:
             _fuse_norms(child)
-
-
-def _cap(logits: Tensor, limit: float | None) -> Tensor:
-    return (logits / limit).tanh() * limit if limit else logits

@@ -6,24 +6,41 @@ from pydantic import Field
 
 from delayed_fusion.options import Checked
 
-MAX_STREAMS, MAX_SEARCH_INSTANCES = 8192, 64
+MAX_STREAMS, MAX_INSTANCES = 8192, 64
 # While a chunk is worked on, these times pass between the checks that its client still waits.
 WATCH_SECONDS = 2, 3, 7, 18, 30
 DEFAULT_HANG_SECONDS = 40.0
 
 
 class Deployment(Checked):
-    backend: Literal["onnxruntime", "tensorrt"] = Field(
+    backend: Literal["onnxruntime", "tensorrt", "torch"] = Field(
         "onnxruntime", description="What runs the encoder. tensorrt needs --device cuda."
     )
     encoder_gpu: int = Field(0, ge=0, description="The encoder's GPU.")
     llm_gpus: str = Field(
         "0", pattern=r"^\d+(,\d+)*$", description="The LLM's GPU, or several to shard it over: 1,2."
     )
-    search_instances: int = Field(
-        1, ge=1, le=MAX_SEARCH_INSTANCES, description="Processes that run the search."
+    batch_seconds: int = Field(
+        0,
+        ge=0,
+        le=2560,
+        description="Audio in one batch of the encoder. On CUDA, 640 unless given. 0: one window.",
     )
-    max_streams: int = Field(1024, ge=1, le=MAX_STREAMS, description="Streams at once.")
+    frontend_instances: int = Field(
+        1,
+        ge=1,
+        le=MAX_INSTANCES,
+        description="Processes that cut windows. On CUDA, a fifth of the cores unless given.",
+    )
+    search_instances: int = Field(
+        1,
+        ge=1,
+        le=MAX_INSTANCES,
+        description="Processes that run the search. On CUDA, half of the cores unless given.",
+    )
+    max_streams: int = Field(
+        1024, ge=1, le=MAX_STREAMS, description="Streams at once. On CUDA, 4096 unless given."
+    )
     max_idle_seconds: float = Field(
         120, ge=1, le=3600, description="Time between a stream's chunks."
     )

@@ -1,21 +1,23 @@
 """The file that describes a repository's models, its limits and its default options."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, SerializeAsAny, field_serializer, field_validator
 
+from delayed_fusion.acoustic.batching import Batching
 from delayed_fusion.errors import ModelError, RequestError, first_line
 from delayed_fusion.llm.spec import LlmSpec
-from delayed_fusion.options import Options
+from delayed_fusion.options import MAX_WINDOW_SECONDS, Options
 from delayed_fusion.repository.deployment import Deployment
 from delayed_fusion.repository.layout import MANIFEST
 from delayed_fusion.repository.migrations import migrate
 from delayed_fusion.search.kinds import spec_class
 from delayed_fusion.search.protocol import ModelSpec
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Manifest(BaseModel, frozen=True):
@@ -53,6 +55,12 @@ class Manifest(BaseModel, frozen=True):
     @property
     def encoder_device(self) -> str:
         return f"cuda:{self.deployment.encoder_gpu}" if self.device == "cuda" else "cpu"
+
+    def batching(self, encoder: str) -> Batching:
+        shape = self.model.encoders[encoder]
+        if shape.pad_rows > 1 and (windows := self.deployment.batch_seconds / MAX_WINDOW_SECONDS):
+            return Batching(shape.pad_rows, shape.longest_rows, math.ceil(windows))
+        return Batching(longest_rows=shape.longest_rows)
 
     def resolve(self, options: Options) -> Options:
         """A request's options over the defaults, or an error if the models cannot honour them."""

@@ -47,4 +47,10 @@ def _from_3(fields: Fields) -> Fields:
     return {**fields, "tuned": {**tuned, "punctuate": tuned.get("punctuate") or None}}
 
 
-_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3]
+def _from_4(fields: Fields) -> Fields:
+    """On CUDA, a batch held eight windows."""
+    batch_seconds = 320 if fields["device"] == "cuda" else 0
+    return {**fields, "deployment": {**fields["deployment"], "batch_seconds": batch_seconds}}
+
+
+_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3, _from_4]

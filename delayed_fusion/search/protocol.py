@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from delayed_fusion.acoustic.spec import EncoderInput
+from delayed_fusion.acoustic.context import Context
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.fusion.language_score import LanguageScore
@@ -39,12 +39,17 @@ SearchFactory = Callable[[Options, LanguageScore], Search]
 
 
 class EncoderShape(NamedTuple):
-    """The tensors of an encoder's graph, without the batch axis. An axis of -1 varies."""
+    """The tensors of an encoder's graph, without the batch axis. An axis of -1 varies.
+
+    The rest is for `Batching`. With a `torch_dtype`, the encoder is a checkpoint and not a graph.
+    """
 
     features: tuple[int, ...]
     output_name: str
     output: tuple[int, ...]
-    max_batch: int = 1
+    pad_rows: int = 1
+    longest_rows: int = 0
+    torch_dtype: str = ""
 
 
 class ModelSpec(BaseModel, ABC):
@@ -74,12 +79,16 @@ class ModelSpec(BaseModel, ABC):
         """What cuts a new stream into windows."""
 
     @abstractmethod
-    def encoder_inputs(self, window: Window, options: Options) -> dict[str, EncoderInput]:
-        """The input of each encoder that must see this window."""
+    def encoder_inputs(self, window: Window, options: Options) -> dict[str, Floats]:
+        """The input, [rows, ...], of each encoder that must see this window."""
 
     @abstractmethod
     def load(self, folder: Path) -> SearchFactory:
         """Open the search's own files in `folder`, and compile what it needs."""
+
+    def live_window_seconds(self, options: Options) -> float:
+        """The usual length of a live window in unbroken speech."""
+        return Context().window_seconds(options)
 
     def punctuates(self, options: Options) -> bool:
         """Whether the search honours the option `punctuate` itself, with no LLM."""

@@ -11,9 +11,9 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.greedy import Run, greedy_runs
 from delayed_fusion.acoustic.spec import AcousticSpec
-from delayed_fusion.arrays import Floats
 from delayed_fusion.windowing.window import Window
 
 _COMPARED_SECONDS = 1.5
@@ -26,7 +26,7 @@ class Joined(NamedTuple):
     It is `paused` if the window ends in silence, so that no word is under way.
     """
 
-    log_probs: Floats
+    frames: Frames
     first_frame: int
     tail: str
     paused: bool
@@ -45,11 +45,11 @@ class Joiner:
         self._after: list[Run] = []  # What the last window saw past the seam.
         self._overlaps = False
 
-    def join(self, window: Window, log_probs: Floats) -> Joined:
+    def join(self, window: Window, frames: Frames) -> Joined:
         spec = self._spec
         first = window.start // spec.frame_samples
-        end = first + len(log_probs)
-        runs = greedy_runs(log_probs, first, spec.blank)
+        end = first + len(frames)
+        runs = greedy_runs(frames, first, spec.blank)
         if not self._overlaps:
             self._seam, self._before = first, []
         resume = self._resume(runs, first, end) if self._seam > first else first
@@ -61,16 +61,20 @@ class Joiner:
         if window.closes:
             seam = end
         elif paused:  # The silence is all the look-ahead that the last word needs.
-            marks = [run.end for run in runs[-2:] if spec.vocabulary.spelling[run.label]]
-            seam = max(resume, limit, spoken_until + self._pause // 2, *marks)
+            seam = max(resume, limit - self._drift, spoken_until + self._pause // 2)
         else:
-            seam = self._quiet_frame(log_probs, first, resume, limit)
+            seam = self._quiet_frame(frames, first, resume, limit)
         taken = self._before + [run for run in runs if resume <= run.start < seam]
         self._before = [run for run in taken if run.start >= seam - self._compared]
         self._after = [run for run in runs if run.start >= seam]
         self._seam, self._overlaps = seam, not window.closes
-        frames = log_probs[resume - first : seam - first]
-        return Joined(frames, resume, self._spell(self._after), paused)
+        if paused:
+            # A model may put a sentence's mark in the window's last frame, so the search gets all.
+            # The seam stays, because a later window may hear a word in what seemed a pause.
+            return Joined(frames[resume - first :], resume, "", paused)
+        return Joined(
+            frames[resume - first : seam - first], resume, self._spell(self._after), paused
+        )
 
     def _resume(self, runs: list[Run], first: int, end: int) -> int:
         """The frame of the new window that stands where the seam stood in the old one."""
@@ -92,12 +96,12 @@ class Joiner:
                 choices.append((edits, slips, abs(frame - seam), frame))
         return min(choices)[-1] if choices else min(seam, end)
 
-    def _quiet_frame(self, log_probs: Floats, first: int, resume: int, limit: int) -> int:
+    def _quiet_frame(self, frames: Frames, first: int, resume: int, limit: int) -> int:
         """A seam just after a sure blank near `limit`, where no label can be cut in two."""
         earliest = max(resume, limit - self._drift)
         if earliest >= limit:
             return resume
-        blanks = log_probs[earliest - first : limit - first, self._spec.blank]
+        blanks = frames[earliest - first : limit - first].log_probs_of(self._spec.blank)
         return limit - int(np.minimum(blanks[::-1], -0.01).argmax())
 
     def _ends_in_mark(self, runs: list[Run]) -> bool:

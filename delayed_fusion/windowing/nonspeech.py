@@ -6,6 +6,7 @@ and misses a soft "okay". So it is asked only about a short, lone phrase that th
 
 import numpy as np
 
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.greedy import Run, greedy_runs
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.acoustic.voice import FRAME_SAMPLES, voice_probabilities
@@ -18,27 +19,23 @@ _LEAD_SECONDS, _MARGIN_SECONDS = 2.0, 0.32
 # If a phrase's mean label probability is below the first number, then the detector must be above
 # the second for at least the third, in seconds.
 _TESTS = (0.93, 0.5, 0.12), (0.55, 0.75, 0.12), (0.4, 0.9, 0.18)
-_IMPOSSIBLE = -1e4
 
 
-def without_nonspeech(log_probs: Floats, samples: Floats, spec: AcousticSpec) -> Floats:
+def without_nonspeech(frames: Frames, samples: Floats, spec: AcousticSpec) -> Frames:
     """One window's frames, with a sure blank in place of each phrase that is not speech."""
-    phrases = _phrases(log_probs, spec)
-    false = [runs for runs in phrases if not _is_speech(runs, log_probs, samples, spec)]
+    phrases = _phrases(frames, spec)
+    false = [runs for runs in phrases if not _is_speech(runs, frames, samples, spec)]
     if phrases and not false:
-        return log_probs
+        return frames
     reach = round(_GAP_SECONDS / 2 / spec.frame_seconds)
     spans = [slice(max(0, runs[0].start - reach), runs[-1].end + reach) for runs in false]
-    log_probs = log_probs.copy()
     # With no phrase left, a bonus for words must not make one of nothing.
-    for span in spans if len(false) < len(phrases) else [slice(None)]:
-        log_probs[span], log_probs[span, spec.blank] = _IMPOSSIBLE, 0
-    return log_probs
+    return frames.certain_of(spec.blank, spans if len(false) < len(phrases) else [slice(None)])
 
 
-def _phrases(log_probs: Floats, spec: AcousticSpec) -> list[list[Run]]:
+def _phrases(frames: Frames, spec: AcousticSpec) -> list[list[Run]]:
     phrases: list[list[Run]] = []
-    for run in greedy_runs(log_probs, 0, spec.blank):
+    for run in greedy_runs(frames, 0, spec.blank):
         if spec.vocabulary.is_spoken[run.label]:
             if not phrases or (run.start - phrases[-1][-1].end) * spec.frame_seconds > _GAP_SECONDS:
                 phrases.append([])
@@ -46,11 +43,11 @@ def _phrases(log_probs: Floats, spec: AcousticSpec) -> list[list[Run]]:
     return phrases
 
 
-def _is_speech(runs: list[Run], log_probs: Floats, samples: Floats, spec: AcousticSpec) -> bool:
+def _is_speech(runs: list[Run], frames: Frames, samples: Floats, spec: AcousticSpec) -> bool:
     start, end = runs[0].start * spec.frame_seconds, runs[-1].end * spec.frame_seconds
     if end - start > _LONGEST_SECONDS:
         return True
-    confidence = np.exp([log_probs[run.start : run.end, run.label].max() for run in runs]).mean()
+    confidence = np.exp([frames.log_probs[run.start : run.end].max() for run in runs]).mean()
     if not (tests := [test for test in _TESTS if confidence < test[0]]):
         return True
     first = max(0, round((start - _LEAD_SECONDS) * SAMPLE_RATE))

@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 
+from delayed_fusion.acoustic.context import Context
 from delayed_fusion.arrays import Floats
+from delayed_fusion.options import Options
 from delayed_fusion.windowing.activity import find_pause
 from delayed_fusion.windowing.window import Window
 from delayed_fusion.windowing.windower import SECOND, Tick, Windower, speech_end
 
 # A file's window is cut once it is this long, at a pause within the last part of it.
 FILE_WINDOW_SECONDS, FILE_PAUSE_SECONDS = 25, 15
-# A window that continues another starts between these times before its first new frame.
-LEFT_CONTEXT_SECONDS = 4, 7
 
 
 class OverlappingWindower(Windower):
     """Live, every tick gives a window. Of a file, a window is cut when it is long enough."""
+
+    def __init__(self, options: Options, frame_samples: int, context: Context) -> None:
+        super().__init__(options, frame_samples)
+        self._lookahead = round(context.lookahead_seconds(options) * SECOND)
+        self._left = [round(seconds * SECOND) for seconds in context.left_seconds(options)]
 
     def _cut(self, position: int, tick: Tick) -> Iterator[Window]:
         audio, ends_turn = self._audio(position), tick is Tick.TURN_END
@@ -23,9 +28,9 @@ class OverlappingWindower(Windower):
             self._drop(end)
             self._overlaps = False
         elif self._options.stream or len(audio) >= FILE_WINDOW_SECONDS * SECOND:
-            trusted = max(0, len(audio) - round(self._options.lookahead_seconds * SECOND))
+            trusted = max(0, len(audio) - self._lookahead)
             yield self._window(len(audio), trusted, closes=False, ends_turn=False)
-            self._drop(_context_start(audio, trusted))
+            self._drop(self._context_start(audio, trusted))
             self._overlaps = True
 
     def _closing_point(self, audio: Floats, ends_turn: bool) -> int | None:
@@ -39,11 +44,10 @@ class OverlappingWindower(Windower):
         pause = find_pause(audio[first:-SECOND])
         return None if pause is None else first + pause
 
-
-def _context_start(audio: Floats, first_new: int) -> int:
-    """Where the next window starts: at a pause if possible, so that it holds a whole phrase."""
-    latest, earliest = (first_new - seconds * SECOND for seconds in LEFT_CONTEXT_SECONDS)
-    if earliest <= 0:
-        return 0
-    pause = find_pause(audio[earliest:latest])
-    return latest if pause is None else earliest + pause
+    def _context_start(self, audio: Floats, first_new: int) -> int:
+        """Where the next window starts: at a pause if possible, so that it holds a whole phrase."""
+        latest, earliest = (first_new - samples for samples in self._left)
+        if earliest <= 0:
+            return 0
+        pause = find_pause(audio[earliest:latest])
+        return latest if pause is None else earliest + pause

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from delayed_fusion.arrays import Floats
+from delayed_fusion.options import SAMPLE_RATE
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Window:
     ends_turn: bool
     silent_until: int
     samples: Floats = field(repr=False, compare=False)
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SAMPLE_RATE
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import onnx_ir as ir
 import torch
 from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, AutoProcessor
 
-from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.encoder import GraphEncoder, onnx_graph
+from delayed_fusion.acoustic.extractors import triangles
 from delayed_fusion.acoustic.features import WhisperMel
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
@@ -21,7 +22,6 @@ from delayed_fusion.search.joint.labels import spellable
 from delayed_fusion.search.joint.spec import ATTENTION_ENCODER, DECODER_GRAPH, AttentionSpec
 from delayed_fusion.windowing.segments import SEGMENT_SECONDS
 from delayed_fusion_export.check import check_clips, check_distance
-from delayed_fusion_export.extractors import triangles
 from delayed_fusion_export.quantize import HalfLinear, TokenInt8Linear, quantize
 from delayed_fusion_export.trace import save, trace
 from delayed_fusion_export.whisper import WhisperEncoder, WhisperStep
@@ -138,8 +138,8 @@ def _distance(
     folder: Path, spec: AttentionSpec, vocabulary: Vocabulary, expected: list[Floats]
 ) -> float:
     """The mean total variation over the proposals, along the original's best labels."""
-    clip, encoder = check_clips()[0], Encoder(folder / ENCODER_FILE)
-    (memory,) = encoder(*spec.encoder_input(clip))
+    clip, encoder = check_clips()[0], GraphEncoder(onnx_graph(folder / ENCODER_FILE))
+    ((memory,),) = encoder([spec.encoder_input(clip)])
     scorer = OnnxDecoder(folder / DECODER_FILE, spec, vocabulary).open(memory)
     (labels, log_probs), total = scorer.start(), 0.0
     for posteriors in expected:

@@ -12,7 +12,14 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.spec import DEFAULT_CACHE_MEGABYTES, LlmSpec
 from delayed_fusion.options import Options
-from delayed_fusion.repository.layout import ENGINE, GRAPH, LLM, SEARCH, encoder_folder
+from delayed_fusion.repository.layout import (
+    ENGINE,
+    GRAPH,
+    LLM,
+    SEARCH,
+    checkpoint_folder,
+    encoder_folder,
+)
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.ctc.hotwords import automaton
 from delayed_fusion.search.ctc.nlm import Lstm
@@ -20,13 +27,13 @@ from delayed_fusion.search.ctc.spec import ENCODER, NLM_FILE, CtcSpec
 from delayed_fusion.search.joint.spec import AttentionSpec, JointSpec
 from delayed_fusion_export import tensorrt_engine
 from delayed_fusion_export.configs import repository_texts, write_texts
-from delayed_fusion_export.defaults import tuned_defaults
+from delayed_fusion_export.defaults import tuned_defaults, with_tuned_context
 from delayed_fusion_export.recipe import Recipe
 from delayed_fusion_export.store import cache_root, cached, check_empty, identity, write_whole
 
 # Raise this when the graphs change, so that cached ones are exported again.
 GRAPH_REVISION = 2
-_ENCODER_REVISION = "2"  # The same, for the CTC model alone.
+_ENCODER_REVISION = "3"  # The same, for the CTC model alone.
 _SPEC = "spec.json"
 Spec = TypeVar("Spec")
 Parts = dict[Path, Path]
@@ -84,6 +91,8 @@ def _check(recipe: Recipe) -> None:
     """Refuse what cannot work, before any download."""
     if recipe.device == "cuda" and recipe.graph_precision == "int8":
         raise RequestError("the int8 graphs run only on the CPU")
+    if recipe.backend == "torch" and recipe.graph_precision == "int8":
+        raise RequestError("int8 needs --backend onnxruntime")
     on_gpus = recipe.backend == "tensorrt" or recipe.encoder_gpu or recipe.llm_devices != [0]
     if recipe.device == "cpu" and on_gpus:
         raise RequestError("TensorRT and a choice of GPUs need --device cuda")
@@ -97,14 +106,19 @@ def _check(recipe: Recipe) -> None:
 
 def _ctc_model(recipe: Recipe) -> tuple[CtcSpec, Parts]:
     source, precision = recipe.sources.get("asr", ""), recipe.graph_precision
+    for_torch = recipe.backend == "torch"
 
     def write(folder: Path) -> AcousticSpec:
-        from delayed_fusion_export.encoder import export_encoder
+        from delayed_fusion_export.encoder import export_encoder, export_for_torch
 
+        if for_torch:
+            return export_for_torch(source, precision, folder)
         return export_encoder(source, precision, folder / GRAPH)
 
-    folder, acoustic = _part("encoder", source, [precision, _ENCODER_REVISION], write, AcousticSpec)
-    return CtcSpec(acoustic=acoustic, has_nlm=bool(recipe.nlm)), {encoder_folder(ENCODER): folder}
+    kind, place = ("checkpoint", checkpoint_folder) if for_torch else ("encoder", encoder_folder)
+    folder, acoustic = _part(kind, source, [precision, _ENCODER_REVISION], write, AcousticSpec)
+    model = CtcSpec(acoustic=with_tuned_context(acoustic), has_nlm=bool(recipe.nlm))
+    return model, {place(ENCODER): folder}
 
 
 def _with_attention(recipe: Recipe, ctc: CtcSpec, parts: Parts) -> tuple[JointSpec, Parts]:

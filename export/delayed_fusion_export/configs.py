@@ -1,15 +1,17 @@
 """Fills in the checked-in Triton models for one export."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 from delayed_fusion.repository.deployment import WATCH_SECONDS
-from delayed_fusion.repository.layout import ENGINE, MANIFEST, PYTHON_ENCODER_CONFIG
+from delayed_fusion.repository.layout import ENGINE, MANIFEST, PYTHON_ENCODER_CONFIG, batcher_of
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.protocol import EncoderShape
-from delayed_fusion_export.tensorrt_engine import PROFILES
 
+_MODEL_FILES = "config.pbtxt", "1/model.py"
+_ON_CPU = "kind: KIND_CPU"
 _WATCH_STEP = """\
   step {{
     model_name: "watch"
@@ -17,7 +19,12 @@ _WATCH_STEP = """\
     input_map {{ key: "ANSWER" value: "answer_{}" }}
     output_map {{ key: "ANSWER" value: "answer_{}" }}
   }}"""
-_PYTHON_ENCODER_BATCH = 16
+# Each profile would otherwise get as much memory as the largest.
+_TENSORRT_PARAMETERS = """\
+parameters {
+  key: "execution_context_allocation_strategy"
+  value { string_value: "ON_PROFILE_CHANGE" }
+}"""
 
 
 def repository_texts(manifest: Manifest) -> dict[str, str]:
@@ -26,6 +33,7 @@ def repository_texts(manifest: Manifest) -> dict[str, str]:
     steps = len(WATCH_SECONDS) - 1  # The search makes the first wait.
     values = {
         "llm_placement": _placement(manifest, deployment.llm_devices),
+        "frontend_instances": deployment.frontend_instances,
         "search_instances": deployment.search_instances,
         # The frontend enforces our limits, and ends in Triton the streams that it has dropped.
         # Triton's own limits lie beyond.
@@ -35,7 +43,7 @@ def repository_texts(manifest: Manifest) -> dict[str, str]:
         "last_answer": steps,
     }
     models = ["frontend", "beam_search", "watch", "status", *["llm"] * bool(manifest.llm_spec)]
-    paths = [f"{model}/{name}" for model in models for name in ("config.pbtxt", "1/model.py")]
+    paths = [f"{model}/{name}" for model in models for name in _MODEL_FILES]
     texts = {path: _fill(path, values) for path in [*paths, "transcribe/config.pbtxt"]}
     texts["transcribe/1/.keep"] = ""  # Triton wants this folder, and copying drops an empty one.
     for name, shape in manifest.model.encoders.items():
@@ -50,23 +58,30 @@ def write_texts(folder: Path, texts: dict[str, str]) -> None:
 
 
 def _encoder_texts(manifest: Manifest, name: str, shape: EncoderShape) -> dict[str, str]:
-    """One config for Triton's own backend, and one that runs the same graph in Python."""
-    placement = _placement(manifest, [manifest.deployment.encoder_gpu])
-    native = {
+    """A batcher. For a graph, also a config for Triton's own backend and one for Python."""
+    on_device = _placement(manifest, [manifest.deployment.encoder_gpu])
+    batcher, batching = batcher_of(name), manifest.batching(name)
+    dims = {"feature_dims": list(shape.features), "output_dims": list(shape.output)}
+    placement = on_device if shape.torch_dtype else _ON_CPU
+    values = {"batcher": batcher, "placement": placement, **dims}
+    texts = {f"{batcher}/{file}": _fill(f"batcher/{file}", values) for file in _MODEL_FILES}
+    if shape.torch_dtype:
+        return texts
+    python = {
         "name": name,
-        "backend": "onnxruntime",
-        "batch": shape.max_batch,
-        "ragged": "false",
-        "placement": placement,
-        "feature_dims": list(shape.features),
+        "backend": "python",
+        "batch": batching.most_windows,
+        "placement": on_device,
         "output_name": shape.output_name,
-        "output_dims": list(shape.output),
+        "parameters": "",
+        **dims,
     }
-    python = native | {"backend": "python", "batch": _PYTHON_ENCODER_BATCH, "ragged": "true"}
+    native = python | {"backend": "onnxruntime"}
     if manifest.deployment.backend == "tensorrt" and name == ENGINE.parts[0]:
-        numbers = "".join(f' profile: "{number}"' for number in range(PROFILES))
-        native |= {"backend": "tensorrt", "placement": placement + numbers}
-    return {
+        profiles = "".join(f' profile: "{number}"' for number in range(len(batching.limits)))
+        native["backend"], native["parameters"] = "tensorrt", _TENSORRT_PARAMETERS
+        native["placement"] = on_device + profiles
+    return texts | {
         f"{name}/config.pbtxt": _fill("encoder/config.pbtxt", native),
         f"{name}/configs/{PYTHON_ENCODER_CONFIG}.pbtxt": _fill("encoder/config.pbtxt", python),
         f"{name}/1/model.py": _fill("encoder/1/model.py", {}),
@@ -75,10 +90,10 @@ def _encoder_texts(manifest: Manifest, name: str, shape: EncoderShape) -> dict[s
 
 def _placement(manifest: Manifest, gpus: list[int]) -> str:
     if manifest.device == "cpu":
-        return "kind: KIND_CPU"
+        return _ON_CPU
     return f"kind: KIND_GPU gpus: [{gpus[0]}]" if len(gpus) == 1 else "kind: KIND_MODEL"
 
 
-def _fill(path: str, values: dict[str, object]) -> str:
+def _fill(path: str, values: Mapping[str, object]) -> str:
     template = files("delayed_fusion_model_repository") / path
     return Template(template.read_text()).substitute(values)

@@ -1,5 +1,7 @@
 """The decoding options that an export starts from."""
 
+from delayed_fusion.acoustic.context import Context
+from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.options import Options
 from delayed_fusion.search.ctc.spec import CtcSpec
 
@@ -10,6 +12,7 @@ _TUNED = {
     _PARAKEET: Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
     _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }
+_TUNED_CONTEXT = {_GRANITE: Context(left=(0.8, 2.0), lookahead=0.33)}
 _TUNED_NLM = {
     _PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
     _WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),
@@ -25,6 +28,11 @@ _TUNED_BY_KIND = {
         interval=8,
     )
 }
+
+
+def with_tuned_context(acoustic: AcousticSpec) -> AcousticSpec:
+    context = _TUNED_CONTEXT.get(acoustic.fingerprint, Context())
+    return acoustic.model_copy(update={"context": context})
 
 
 def tuned_defaults(model: CtcSpec, has_llm: bool) -> Options:

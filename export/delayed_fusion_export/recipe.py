@@ -1,5 +1,6 @@
 """What to export. It imports nothing heavy, because the command line is made from it."""
 
+import os
 from typing import Literal
 
 from pydantic import Field
@@ -12,6 +13,8 @@ Precision = Literal["int8", "fp16", "fp32"]
 DEFAULT_ASR = "ibm-granite/granite-speech-5.0-470m-turboctc"
 DEFAULT_JOINT_ASR = "facebook/wav2vec2-base-960h"
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-135M"
+# More than one GPU can use.
+_MOST_CORES = 24
 
 
 class Recipe(Deployment):
@@ -24,7 +27,7 @@ class Recipe(Deployment):
     language: str = Field("en", description="The language that --attention is told to write.")
     device: Device = Field("cpu", description="Where the encoder and the LLM run.")
     precision: Precision | None = Field(
-        None, description="Of the ONNX graphs. int8 on the CPU, and fp16 on CUDA, unless given."
+        None, description="Of the networks. int8 on the CPU, and fp16 on CUDA, unless given."
     )
     cache_megabytes: float | None = Field(
         None,
@@ -44,8 +47,21 @@ class Recipe(Deployment):
 
     @property
     def graph_precision(self) -> Precision:
-        return self.precision or ("int8" if self.device == "cpu" else "fp16")
+        on_cpu: Precision = "fp32" if self.backend == "torch" else "int8"
+        return self.precision or (on_cpu if self.device == "cpu" else "fp16")
 
     @property
     def deployment(self) -> Deployment:
-        return Deployment(**self.model_dump(include=set(Deployment.model_fields)))
+        """On a GPU the host is the limit, so its work is spread over this machine's cores."""
+        given = self.model_dump(include=set(Deployment.model_fields), exclude_unset=True)
+        return Deployment(**(_for_a_gpu() if self.device == "cuda" else {}) | given)
+
+
+def _for_a_gpu() -> dict[str, int]:
+    cores = min(_MOST_CORES, len(os.sched_getaffinity(0)))
+    return {
+        "batch_seconds": 640,
+        "frontend_instances": max(1, cores // 5),
+        "search_instances": max(1, cores // 2),
+        "max_streams": 4096,
+    }

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from delayed_fusion_export.families.family import linear
+from delayed_fusion.acoustic.families.family import linear
 
 # The labels that each hypothesis proposes, beside the end.
 PROPOSALS = 128

@@ -4,18 +4,16 @@ import math
 import time
 from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 
-from delayed_fusion.acoustic.encoder import WINDOWS_AT_ONCE
 from delayed_fusion.errors import DelayedFusionError, RequestError
-from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.options import Options
 from delayed_fusion.repository.deployment import WATCH_SECONDS
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Update
-from delayed_fusion.search.protocol import Encoded
-from delayed_fusion.stream_decoder import DecoderFactory
+from delayed_fusion.stream_decoder import DecoderFactory, Encoding
 from delayed_fusion.windowing.window import Window
 from delayed_fusion_backends import metrics
 from delayed_fusion_backends.answers import Answer, Promise, pack_body
@@ -30,12 +28,16 @@ from delayed_fusion_backends.tensors import (
     Reply,
     Request,
     array,
+    instance_of,
     own_board,
     refuse,
     repository_of,
     respond,
     scalar,
 )
+
+# Each observation is a call to Triton's process, so a busy search makes only this many at a time.
+_DELAYS_AT_ONCE = 16
 
 
 class _ChunkReply:
@@ -64,20 +66,19 @@ class BeamSearchModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         repository = repository_of(arguments)
         self._manifest = manifest = Manifest.read(repository)
-        self._instance = int(arguments["model_instance_name"].rpartition("_")[2])
+        self._instance = instance_of(arguments)
         self._board = board = own_board()
-        shapes = manifest.model.encoders
-        self._encoders = {name: RemoteEncoder(board, name, shape) for name, shape in shapes.items()}
         self._replies: deque[_ChunkReply] = deque()  # Oldest first, until their time is up.
         self._counts = metrics.Counts("chunks_answered", "windows", "encoder_queue_seconds")
         self._gauges, self._newest = metrics.Gauges(), 0.0
+        self._delays: list[float] = []
         metrics.finalization_delay()
 
-        batch = (
-            max(shape.max_batch for shape in shapes.values()) if manifest.device == "cuda" else 1
-        )
         self._cost = EncoderCost()
-        self._pool = EncoderPool(WINDOWS_AT_ONCE * batch, self._count_window)
+        self._pools = {
+            name: EncoderPool(RemoteEncoder(board, name), manifest.batching(name), self._count_call)
+            for name in manifest.model.encoders
+        }
         decoders = DecoderFactory.load(repository, manifest)
         self._scheduler = Scheduler(decoders, self._encode, RemoteLlm(board), board, self._sweep)
         self._is_first_request = True
@@ -104,7 +105,8 @@ class BeamSearchModel:
 
     def finalize(self) -> None:
         self._scheduler.close()
-        self._pool.close()
+        for pool in self._pools.values():
+            pool.close()
         metrics.release()
 
     def _answer(
@@ -117,35 +119,43 @@ class BeamSearchModel:
         self._counts.add(chunks_answered=1)
         if live and isinstance(result, Update):
             now = result.stats.audio_seconds + time.time() - message.made_at
-            for word in result.words:
-                metrics.finalization_delay().observe(now - word.end)
+            self._delays += [now - word.end for word in result.words]
+            if message.cut[-1]:
+                self._publish_delays()
         reply.send(pack_body(result))
 
-    def _encode(self, options: Options, window: Window, due: float = math.inf) -> Future[Encoded]:
-        def encode() -> Encoded:
-            inputs = self._manifest.model.encoder_inputs(window, options)
-            return {name: self._encoders[name](features) for name, features in inputs.items()}
+    def _encode(self, options: Options, window: Window, due: float = math.inf) -> Encoding:
+        inputs, seconds = self._manifest.model.encoder_inputs(window, options), window.seconds
+        return {n: self._pools[n].submit(Job(due, seconds, rows)) for n, rows in inputs.items()}
 
-        return self._pool.submit(Job(due, len(window.samples) / SAMPLE_RATE, encode))
-
-    def _count_window(self, job: Job, waited: float, took: float) -> None:
-        self._counts.add(windows=1, encoder_queue_seconds=waited)
-        if job.due < math.inf:
-            self._cost.observe(took / job.seconds)
+    def _count_call(self, jobs: list[Job], started: float, took: float) -> None:
+        waited = sum(started - job.queued_at for job in jobs)
+        self._counts.add(windows=len(jobs), encoder_queue_seconds=waited)
+        if jobs[0].due < math.inf and len(self._pools) == 1:
+            self._cost.observe(took / sum(job.seconds for job in jobs))
 
     def _calibrate(self) -> None:
         """No model can call another until the server is ready, which its first request shows."""
         options = self._manifest.resolve(Options(stream=True))
+        seconds = self._manifest.model.live_window_seconds(options)
+        at_once = min(pool.capacity for pool in self._pools.values())
         with suppress(CancelledError, DelayedFusionError):  # Admission then goes by the lag alone.
-            self._cost.calibrate(partial(self._encode, options), self._pool.workers)
+            self._cost.calibrate(partial(self._encode, options), seconds, at_once)
         self._board.server["encoder_cost"] = self._cost.seconds
         self._board.server["calibrated"] = True
 
     def _sweep(self, live_lag: float) -> None:
         while self._replies and self._replies[0].due <= time.monotonic():
             self._replies.popleft().promise_if_unanswered()
-        self._board.searches[self._instance] = live_lag, self._pool.longest_wait()
+        file_wait = max(pool.longest_wait() for pool in self._pools.values())
+        self._board.searches[self._instance] = live_lag, file_wait
         if self._cost.seconds:
             self._board.server["encoder_cost"] = self._cost.seconds
         self._counts.publish()
+        self._publish_delays()
         self._gauges.set(last_window_timestamp_seconds=self._newest)
+
+    def _publish_delays(self) -> None:
+        delays, self._delays = self._delays, []
+        for delay in delays[:: math.ceil(len(delays) / _DELAYS_AT_ONCE) or 1]:
+            metrics.finalization_delay().observe(delay)

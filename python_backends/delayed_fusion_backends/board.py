@@ -4,6 +4,8 @@ Admission, draining and the watch for hangs all read it here. Each field says wh
 Times are on the monotonic clock, which is the same in every process.
 """
 
+import fcntl
+import hashlib
 import mmap
 import os
 import secrets
@@ -22,7 +24,7 @@ from numpy.typing import NDArray
 
 from delayed_fusion.arrays import Float64s
 from delayed_fusion.errors import DelayedFusionError, ServerError, UnavailableError
-from delayed_fusion.repository.deployment import MAX_SEARCH_INSTANCES, MAX_STREAMS
+from delayed_fusion.repository.deployment import MAX_INSTANCES, MAX_STREAMS
 from delayed_fusion.wire import QUIET_SECONDS, Work, pack_error, unpack_error
 
 Table = NDArray[Any]
@@ -39,7 +41,8 @@ class Health(IntEnum):
 _SERVER = np.dtype(
     [
         ("health", "i8"),  # By `serve`.
-        ("key", "S32"),  # By the frontend. It proves that a call comes from one of our models.
+        ("key", "S32"),  # By a frontend. It proves that a call comes from one of our models.
+        ("next_slot", "i8"),  # By the frontend that holds the lock.
         ("calibrated", "i8"),  # By one of the searches, as is the next.
         ("encoder_cost", "f8"),  # Seconds for each second of a window, when it is kept busy.
     ]
@@ -52,16 +55,18 @@ _SEARCH = np.dtype(  # Each by its own instance.
 )
 _SLOT = np.dtype(
     [
-        ("ticket", "i8"),  # By the frontend, as are the next three. It names the stream.
+        ("ticket", "i8"),  # By its frontend, as are the next three. It names the stream.
         ("heard_at", "f8"),
         ("live_demand", "f8"),  # Seconds of windows for each second of audio, or 0 for a file.
         ("chunks_cut", "i8"),
         ("chunks_taken", "i8"),  # By the search, as is the next.
         ("worked_at", "f8"),
-        ("closed", "i8"),  # The ticket, from whoever ends the stream, with the error if it failed.
-        ("error", "S512"),
+        ("closed", "i8"),  # The ticket, from whoever ends the stream, who also writes its error.
     ]
 )
+_ERROR = np.dtype("S512")  # For each slot.
+# Sequence ids that no new stream may take, by their hash. By any frontend.
+_BAR, _BARS = np.dtype([("id", "u8"), ("until", "f8")]), 2**16
 _METER = np.dtype(  # Each by its own process.
     [("since", "f8"), ("moved_at", "f8"), ("busy_seconds", "f8"), ("batches", "i8"), ("rows", "i8")]
 )
@@ -77,8 +82,10 @@ class Board:
         if self.folder.lstat().st_uid != os.geteuid():
             raise ServerError(f"{self.folder} belongs to another user")
         self.server = _map(self.folder / "server", _SERVER, 1)[0]
-        self.searches = _map(self.folder / "searches", _SEARCH, MAX_SEARCH_INSTANCES)
+        self.searches = _map(self.folder / "searches", _SEARCH, MAX_INSTANCES)
         self.slots = _map(self.folder / "slots", _SLOT, MAX_STREAMS)
+        self.errors = _map(self.folder / "errors", _ERROR, MAX_STREAMS)
+        self._bars = _map(self.folder / "bars", _BAR, _BARS)
         self._meters: dict[str, Any] = {}
 
     def remove(self) -> None:
@@ -91,6 +98,26 @@ class Board:
         except FileExistsError:
             return False
         return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps out the other processes that ask."""
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+
+    def bar(self, sequence_id: object, seconds: float) -> None:
+        hashed = self._hash(sequence_id)
+        if seconds or self._bars["id"][hashed % _BARS] == np.uint64(hashed):
+            self._bars[hashed % _BARS] = hashed, time.monotonic() + seconds
+
+    def is_barred(self, sequence_id: object) -> bool:
+        hashed = self._hash(sequence_id)
+        barred, until = self._bars[hashed % _BARS].item()
+        return bool(barred == hashed and until > time.monotonic())
 
     def quiet_seconds(self, count: int = MAX_STREAMS) -> Float64s:
         """For the first `count` slots: how long each stream has been idle, or NaN if it is free."""
@@ -139,6 +166,11 @@ class Board:
         since, name = min(stuck, default=(np.inf, ""))
         return max(0.0, time.monotonic() - since), name
 
+    def _hash(self, sequence_id: object) -> int:
+        """Keyed, so that no client can choose ids that take another's place in a table."""
+        key, text = bytes(self.server["key"]), repr(sequence_id).encode()
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8, key=key).digest())
+
     def _read_meters(self) -> Iterator[tuple[str, Any]]:
         for path in self.folder.glob("meter.*"):
             if path.name not in self._meters:
@@ -157,19 +189,23 @@ class Slot:
     @classmethod
     def take(cls, board: Board, index: int, live_demand: float) -> "Slot":
         ticket = secrets.randbits(62) + 1
-        board.slots[index] = ticket, time.monotonic(), live_demand, 0, 0, 0.0, 0, b""
+        board.slots[index] = ticket, time.monotonic(), live_demand, 0, 0, 0.0, 0
+        board.errors[index] = b""
         return cls(board, index, ticket)
 
     @property
     def is_open(self) -> bool:
-        row = self.board.slots[self.index]
-        return bool(row["ticket"] == self.ticket != row["closed"])
+        ticket, *_, closed = self.board.slots.item(self.index)
+        return bool(ticket == self.ticket != closed)
+
+    @property
+    def is_reused(self) -> bool:
+        return bool(self.board.slots["ticket"][self.index] != self.ticket)
 
     @property
     def error(self) -> DelayedFusionError:
         """Why a stream that is no longer open takes no more chunks."""
-        row = self.board.slots[self.index]
-        message = row["error"].decode(errors="ignore") if row["ticket"] == self.ticket else ""
+        message = "" if self.is_reused else self.board.errors[self.index].decode(errors="ignore")
         return unpack_error(message) or UnavailableError("the server has dropped this stream")
 
     def write(self, **fields: object) -> None:
@@ -179,7 +215,9 @@ class Slot:
 
     def close(self, error: DelayedFusionError | None = None) -> None:
         """From now on the stream holds nothing that others need."""
-        self.write(error=pack_error(error).encode() if error else b"", closed=self.ticket)
+        if error and self.is_open:
+            self.board.errors[self.index] = pack_error(error).encode()
+        self.write(closed=self.ticket)
 
 
 class Meter:

@@ -9,14 +9,22 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from delayed_fusion.acoustic.spec import EncoderInput
+from delayed_fusion.acoustic.encoder import Graph
 from delayed_fusion.arrays import Floats
-from delayed_fusion.errors import ModelError, RequestError, UnavailableError
+from delayed_fusion.errors import DelayedFusionError, ModelError, RequestError, UnavailableError
 from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.repository.layout import batcher_of
 from delayed_fusion.search.protocol import EncoderShape
 from delayed_fusion.wire import MODEL, unpack_error
 from delayed_fusion_backends.board import Board
-from delayed_fusion_backends.messages import SCORE_OUTPUTS, pack_requests, unpack_scores
+from delayed_fusion_backends.messages import (
+    ENCODER_OUTPUTS,
+    SCORE_OUTPUTS,
+    pack_requests,
+    pack_windows,
+    unpack_outputs,
+    unpack_scores,
+)
 from delayed_fusion_backends.streams import SequenceId
 from delayed_fusion_backends.tensors import Request, text_tensor
 
@@ -68,17 +76,22 @@ def end_sequence(board: Board, key: SequenceId, searched: bool) -> None:
             )
 
 
+def remote_graph(board: Board, name: str, shape: EncoderShape) -> Graph:
+    outputs = shape.output_name, "FRAMES"
+    return lambda features, lengths: call(
+        board, name, {"FEATURES": features, "LENGTH": lengths}, outputs
+    )
+
+
 class RemoteEncoder:
-    def __init__(self, board: Board, name: str, shape: EncoderShape) -> None:
-        self._board, self._name = board, name
-        self._outputs = shape.output_name, "FRAMES"
+    def __init__(self, board: Board, name: str) -> None:
+        self._board, self._batcher = board, batcher_of(name)
         self._meter = board.meter(f"a call to {name}", queues=True)
 
-    def __call__(self, window: EncoderInput) -> Floats:
-        inputs = {"FEATURES": window.features[None], "LENGTH": np.full((1, 1), window.length, "i4")}
+    def __call__(self, windows: Sequence[Floats], due: float) -> list[Floats | DelayedFusionError]:
         with self._meter.working():
-            output, frames = call(self._board, self._name, inputs, self._outputs)
-        return output[0, : frames.item()]
+            inputs = pack_windows(windows, due)
+            return unpack_outputs(*call(self._board, self._batcher, inputs, ENCODER_OUTPUTS))
 
 
 class RemoteLlm:

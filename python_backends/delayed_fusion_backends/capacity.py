@@ -4,17 +4,14 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 
 import numpy as np
 
 from delayed_fusion.options import SAMPLE_RATE
-from delayed_fusion.search.protocol import Encoded
+from delayed_fusion.stream_decoder import Encoding
 from delayed_fusion.windowing.window import Window
 
-LIVE_WINDOW_SECONDS = 7.5
-"""The usual length of a live window in unbroken speech."""
-_CALIBRATION_ROUNDS = 2
+_CALIBRATION_ROUNDS = 3
 _COST_WEIGHT = 0.02
 _LAG_SECONDS = 3
 
@@ -30,17 +27,18 @@ class EncoderCost:
         """Real windows can only lower it: few at a time, they do not show what batches can do."""
         return min(self._calibrated, self._recent)
 
-    def calibrate(self, encode: Callable[[Window], Future[Encoded]], at_once: int) -> None:
+    def calibrate(self, encode: Callable[[Window], Encoding], seconds: float, at_once: int) -> None:
         """Time windows of noise, as many at once as the encoder is ever given."""
-        size = round(LIVE_WINDOW_SECONDS * SAMPLE_RATE)
+        size = round(seconds * SAMPLE_RATE)
         noise = np.random.default_rng(0).normal(0, 0.1, size).astype(np.float32)
         window, times = Window(0, size, 0, False, False, 0, noise), []
         for _ in range(_CALIBRATION_ROUNDS):
             started = time.monotonic()
             for encoding in [encode(window) for _ in range(at_once)]:
-                encoding.result()
+                for output in encoding.values():
+                    output.result()
             times.append(time.monotonic() - started)
-        self._calibrated = self._recent = min(times) / at_once / LIVE_WINDOW_SECONDS
+        self._calibrated = self._recent = min(times) / at_once / seconds
 
     def observe(self, seconds_a_second: float) -> None:
         self._recent += _COST_WEIGHT * (seconds_a_second - self._recent)

@@ -1,55 +1,71 @@
-"""The order in which all streams' windows go to the encoder: live ones first."""
+"""The order in which one search's windows go to an encoder: live ones first."""
 
 import heapq
 import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from delayed_fusion.search.protocol import Encoded
+from delayed_fusion.acoustic.batcher import BATCHES_AT_ONCE
+from delayed_fusion.acoustic.batching import Batching
+from delayed_fusion.arrays import Floats
+from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.wire import QUIET_SECONDS
 from delayed_fusion_backends.background import start_thread
 
-# However much live work there is, one other window gets through this often.
+# However much live work there is, one other call gets through this often.
 STARVATION_SECONDS = 10
+# At the batcher, a window that is not due gives way for this long to those that are.
+_PATIENCE_SECONDS = 1.0
+
+Call = Callable[[Sequence[Floats], float], Sequence[Floats | DelayedFusionError]]
+"""Encodes some windows, which are due at a time."""
 
 
-@dataclass(order=True)
+@dataclass(order=True, slots=True)
 class Job:
     """A window of so many `seconds`. From the time when it is `due`, it goes before the rest."""
 
     due: float
     seconds: float = field(compare=False)
-    encode: Callable[[], Encoded] = field(compare=False)
-    future: Future[Encoded] = field(default_factory=Future, compare=False)
+    features: Floats | None = field(compare=False)  # Until it is taken.
+    future: Future[Floats] = field(default_factory=Future, compare=False)
     queued_at: float = field(default_factory=time.monotonic, compare=False)
 
     @property
     def is_waiting(self) -> bool:
-        return not (self.future.running() or self.future.done())
+        return self.features is not None and not self.future.cancelled()
 
 
 class EncoderPool:
-    """Keeps at most `workers` windows at the encoder, so that the queue is here and can be ordered.
+    """Keeps only a few calls at the encoder, so that the queue is here and can be ordered.
 
-    `on_done` gets each job, its wait, and its share of the encoder's time.
+    A call takes as many of the windows that wait as would fill a batch. `on_done` gets its jobs,
+    when it began, and its share of the encoder's time.
     """
 
-    def __init__(self, workers: int, on_done: Callable[[Job, float, float], object]) -> None:
-        self.workers = workers
-        self._on_done = on_done
+    def __init__(
+        self, call: Call, batching: Batching, on_done: Callable[[list[Job], float, float], object]
+    ) -> None:
+        self._call, self._batching, self._on_done = call, batching, on_done
+        self._workers = BATCHES_AT_ONCE
         self._changed = threading.Condition()
         self._by_arrival: deque[Job] = deque()
         self._by_due: list[Job] = []  # A heap of the live jobs, which are in the queue above too.
         self._running = self._running_undue = 0
         self._due_at, self._undue_at = -math.inf, time.monotonic()  # When each kind last started.
         self._closed = False
-        self._threads = [start_thread(self._work) for _ in range(workers)]
+        self._threads = [start_thread(self._work) for _ in range(self._workers)]
 
-    def submit(self, job: Job) -> Future[Encoded]:
+    @property
+    def capacity(self) -> int:
+        """The most windows that are at the encoder at once."""
+        return self._workers * self._batching.most_windows
+
+    def submit(self, job: Job) -> Future[Floats]:
         with self._changed:
             self._by_arrival.append(job)
             if job.due < math.inf:
@@ -71,32 +87,38 @@ class EncoderPool:
 
     def _work(self) -> None:
         while taken := self._take():
-            (job, undue), started, beside = taken, time.monotonic(), self._running
+            (jobs, windows, undue), started, beside = taken, time.monotonic(), self._running
             try:
-                job.future.set_result(job.encode())
-            except Exception as error:
-                job.future.set_exception(error)
+                outputs = self._call(windows, started + undue * _PATIENCE_SECONDS)
+            except DelayedFusionError as error:
+                outputs = [error] * len(jobs)
             share = (time.monotonic() - started) * 2 / (beside + self._running)
+            for job, output in zip(jobs, outputs, strict=True):
+                if isinstance(output, DelayedFusionError):
+                    job.future.set_exception(output)
+                else:
+                    job.future.set_result(output)
             with self._changed:
                 self._running -= 1
                 self._running_undue -= undue
-            self._on_done(job, started - job.queued_at, share)
+            self._on_done(jobs, started, share)
 
-    def _take(self) -> tuple[Job, bool] | None:
-        """The next job and whether it runs before it is due, or None once the pool is closed."""
+    def _take(self) -> tuple[list[Job], list[Floats], bool] | None:
+        """The next call's jobs, their windows, and whether they are not yet due. None if closed."""
         with self._changed:
             while not self._closed:
-                job, now = self._choose(), time.monotonic()
-                if not job:
+                first, now = self._choose(), time.monotonic()
+                if not first:
                     self._changed.wait(max(0, self._by_due[0].due - now) if self._by_due else None)
-                elif job.future.set_running_or_notify_cancel():
-                    if undue := job.due > now:
-                        self._undue_at = now
-                    else:
-                        self._due_at = now
+                    continue
+                undue = first.due > now
+                jobs, windows = self._fill(self._in_order(undue, now))
+                if jobs:
+                    self._undue_at = now if undue else self._undue_at
+                    self._due_at = self._due_at if undue else now
                     self._running += 1
                     self._running_undue += undue
-                    return job, undue
+                    return jobs, windows, undue
         return None
 
     def _choose(self) -> Job | None:
@@ -110,7 +132,26 @@ class EncoderPool:
             return self._by_due[0]
         # While anyone speaks live, one worker is kept for that, so that it waits for no file.
         reserved = now - self._due_at < QUIET_SECONDS
-        return oldest if self._running_undue < max(1, self.workers - reserved) else None
+        return oldest if self._running_undue < self._workers - reserved else None
+
+    def _in_order(self, undue: bool, now: float) -> Iterator[Job]:
+        """The next job of that kind, again and again, as long as each is taken."""
+        queue = self._by_arrival if undue else self._by_due
+        while queue and (undue or queue[0].due <= now):
+            yield queue[0]
+            self._discard_taken()
+
+    def _fill(self, waiting: Iterator[Job]) -> tuple[list[Job], list[Floats]]:
+        jobs, windows, rows = [], [], 0
+        for job in waiting:
+            features, job.features = job.features, None
+            if features is not None and job.future.set_running_or_notify_cancel():
+                jobs.append(job)
+                windows.append(features)
+                rows += len(features)
+            if len(jobs) == self._batching.most_windows or 2 * rows > self._batching.most_rows:
+                break
+        return jobs, windows
 
     def _discard_taken(self) -> None:
         while self._by_arrival and not self._by_arrival[0].is_waiting:

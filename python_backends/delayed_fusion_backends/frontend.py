@@ -41,7 +41,8 @@ class FrontendModel:
                 " run it with `delayed-fusion serve`, or convert it with `delayed-fusion upgrade`"
             )
         self._board = own_board()
-        self._board.server["key"] = self._board.server["key"] or secrets.token_hex(16)
+        with self._board.locked():
+            self._board.server["key"] = self._board.server["key"] or secrets.token_hex(16)
         self._meter = self._board.meter("frontend")
         self._admission = Admission(self._board, manifest.deployment)
         self._released: queue.SimpleQueue[tuple[SequenceId, bool] | None] = queue.SimpleQueue()
@@ -65,7 +66,8 @@ class FrontendModel:
     def execute(self, requests: list[Request]) -> list[Response]:
         with self._meter.working(len(requests)), self._lock:
             responses = list(map(self._answer, requests))
-            self._report()
+            if self._has_news:  # Counts of mere chunks can wait for the next sweep.
+                self._report()
         return responses
 
     def finalize(self) -> None:
@@ -80,6 +82,7 @@ class FrontendModel:
         if ends(request) and not starts(request) and request.correlation_id() not in self._streams:
             return refuse(ExpiredError("this stream has been dropped"))  # As by `end_sequence`.
         self._counts.add(chunks_received=1)
+        self._has_news |= starts(request) or ends(request)
         try:
             return self._respond(*self._push(request))
         except DelayedFusionError as error:
@@ -128,6 +131,7 @@ class FrontendModel:
                 end_sequence(self._board, *ended)
 
     def _report(self) -> None:
+        self._has_news = False
         self._counts.add(streams_evicted=self._streams.take_evicted())
         self._counts.publish()
-        self._gauges.set(live_streams=len(self._streams))
+        self._gauges.set_share(live_streams=len(self._streams))

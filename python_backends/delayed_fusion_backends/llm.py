@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from itertools import islice
+from pathlib import Path
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
+from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.repository.loading import load_llm
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_backends import metrics
@@ -27,7 +29,7 @@ PASSES_A_CALL = 2
 class LlmModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         repository = repository_of(arguments)
-        self._score = load_llm(repository, Manifest.read(repository)).score
+        self._score = self.open_scorer(repository, Manifest.read(repository))
         self._score.warm_up()
         self._board = own_board()
         self._counts = metrics.Counts(
@@ -35,6 +37,9 @@ class LlmModel:
         )
         self._gauges = metrics.Gauges()
         self._report()
+
+    def open_scorer(self, repository: Path, manifest: Manifest) -> Scorer:
+        return load_llm(repository, manifest).score
 
     def execute(self, requests: list[Request]) -> list[Response]:
         responses: dict[int, Response] = {}

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from delayed_fusion.arrays import Float64s, Floats, Int32s, Ints
-from delayed_fusion.errors import RequestError
+from delayed_fusion.errors import DelayedFusionError, ModelError, RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
 from delayed_fusion.windowing.window import Cut, Window
-from delayed_fusion.wire import MODEL
+from delayed_fusion.wire import MODEL, pack_error, unpack_error
 
+ENCODER_OUTPUTS = "OUTPUT", "FRAMES", "ERROR"
 SCORE_OUTPUTS = "LOG_PROBS", "COST", "ERROR"
 
 
@@ -38,11 +39,7 @@ def pack_cut(cut: Cut, key: bytes, **fields: Any) -> tuple[str, Floats]:
 
     CUT is signed, because Triton lets any client call the search.
     """
-    first = min((window.start for window in cut.windows), default=0)
-    # Never no samples, because Triton does not pass tensors of size zero reliably.
-    samples = np.zeros(max((window.end for window in cut.windows), default=1) - first, np.float32)
-    for window in cut.windows:
-        samples[window.start - first : window.end - first] = window.samples
+    samples = cut.windows[0].samples if len(cut.windows) == 1 else _covered(cut.windows)
     text = CutMessage(
         cut=(cut.index, cut.received, cut.silent_until, cut.ends_turn, cut.last),
         windows=[
@@ -54,6 +51,15 @@ def pack_cut(cut: Cut, key: bytes, **fields: Any) -> tuple[str, Floats]:
     return f"{_signature(text.encode(), key).decode()} {text}", samples
 
 
+def _covered(windows: Sequence[Window]) -> Floats:
+    first = min((window.start for window in windows), default=0)
+    # Never no samples, because Triton does not pass tensors of size zero reliably.
+    samples = np.zeros(max((window.end for window in windows), default=1) - first, np.float32)
+    for window in windows:
+        samples[window.start - first : window.end - first] = window.samples
+    return samples
+
+
 def unpack_cut(signed: bytes, samples: Floats, key: bytes) -> tuple[CutMessage, Cut]:
     signature, _, text = signed.partition(b" ")
     if not hmac.compare_digest(signature, _signature(text, key)):
@@ -63,6 +69,34 @@ def unpack_cut(signed: bytes, samples: Floats, key: bytes) -> tuple[CutMessage, 
     windows = (Window(*w, samples[w[0] - first : w[1] - first]) for w in message.windows)
     index, received, silent_until, ends_turn, last = message.cut
     return message, Cut(index, received, tuple(windows), silent_until, ends_turn, last)
+
+
+def pack_windows(windows: Sequence[Floats], due: float) -> dict[str, NDArray[Any]]:
+    features, rows = _join_rows(windows), np.array([list(map(len, windows))], np.int32)
+    return {"FEATURES": features, "ROWS": rows, "DUE": np.array([[due]])}
+
+
+def split_rows(joined: Floats, counts: Int32s) -> list[Floats]:
+    return [joined[start:end] for start, end in pairwise([0, *accumulate(counts.tolist())])]
+
+
+def pack_outputs(results: Sequence[Floats | DelayedFusionError]) -> dict[str, NDArray[Any] | str]:
+    outputs = [result for result in results if isinstance(result, np.ndarray)]
+    frames = [len(result) if isinstance(result, np.ndarray) else -1 for result in results]
+    errors = (pack_error(result) for result in results if isinstance(result, DelayedFusionError))
+    joined = _join_rows(outputs or [np.zeros(1, np.float32)])
+    parts = joined, np.array([frames], np.int32), next(errors, "")
+    return dict(zip(ENCODER_OUTPUTS, parts, strict=True))
+
+
+def unpack_outputs(
+    joined: Floats, frames: Int32s, error: NDArray[Any]
+) -> list[Floats | DelayedFusionError]:
+    message, outputs = error.item().decode(), split_rows(joined[0], np.maximum(frames[0], 0))
+    return [
+        output if count >= 0 else unpack_error(message) or ModelError(message)
+        for output, count in zip(outputs, frames[0].tolist(), strict=True)
+    ]
 
 
 def pack_requests(requests: Sequence[ScoreRequest]) -> dict[str, Int32s | Ints]:
@@ -95,6 +129,10 @@ def unpack_scores(log_probs: Float64s, costs: Float64s, errors: NDArray[Any]) ->
         Scores(row[: int(scored)], int(tokens), seconds, error.decode())
         for row, (scored, tokens, seconds), error in rows
     ]
+
+
+def _join_rows(arrays: Sequence[Floats]) -> Floats:
+    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[None]
 
 
 def _signature(text: bytes, key: bytes) -> bytes:

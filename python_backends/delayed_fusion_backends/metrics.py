@@ -25,6 +25,9 @@ _DESCRIPTIONS = {
     "live_load_ratio": "The share of the encoder's time that live streams have reserved",
     "live_lag_ratio": "The time that a live chunk typically takes, as a share of its step",
     "windows_total": "Windows that have been encoded",
+    "encoder_batches_total": "Batches that the encoders have run",
+    "encoder_rows_total": "Rows of input in those batches, without their padding",
+    "encoder_padding_rows_total": "Rows of padding in those batches",
     "encoder_queue_seconds_total": "Time that windows have waited for the encoder",
     "last_window_timestamp_seconds": "When the newest window to reach the search was made",
     "llm_calls_total": "Batches of requests that the LLM has answered",
@@ -33,6 +36,7 @@ _DESCRIPTIONS = {
     "llm_cache_evictions_total": "Tokens evicted from the LLM's cache",
     "llm_cache_use_ratio": "The share of the LLM's cache that is filled",
 }
+PUBLISH_SECONDS = 0.25
 _DELAY_BUCKETS = [0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 20]
 # Triton wants a family to outlive its metrics.
 _families: list[Any] = []
@@ -88,6 +92,12 @@ class Gauges:
     def set(self, **values: float) -> None:
         for name, value in values.items() - self._values.items():
             _metric(name).set(value)
+        self._values |= values
+
+    def set_share(self, **values: float) -> None:
+        """Of a gauge that is the sum over a model's processes."""
+        for name, value in values.items() - self._values.items():
+            _metric(name).increment(value - self._values.get(name, 0))
         self._values |= values
 
 

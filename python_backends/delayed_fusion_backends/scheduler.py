@@ -17,10 +17,9 @@ from delayed_fusion.errors import DelayedFusionError, RequestError, UnavailableE
 from delayed_fusion.fusion.driver import ask
 from delayed_fusion.fusion.task import Running, Task
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
-from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.options import Options
 from delayed_fusion.results import Update
-from delayed_fusion.search.protocol import Encoded
-from delayed_fusion.stream_decoder import DecoderFactory, EncodingQueue, StreamDecoder
+from delayed_fusion.stream_decoder import DecoderFactory, Encoding, EncodingQueue, StreamDecoder
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion_backends.background import start_thread
 from delayed_fusion_backends.board import Board, Health, Slot
@@ -37,7 +36,7 @@ SWEEP_SECONDS = 0.25
 _LEAST_CHUNK_SECONDS = 0.02
 
 Answer = Scores | DelayedFusionError | None
-Encode = Callable[[Options, Window, float], Future[Encoded]]
+Encode = Callable[[Options, Window, float], Encoding]
 """Queues a window for the encoder, with the time at which it is due."""
 
 
@@ -52,8 +51,7 @@ class Chunk:
 
     @property
     def seconds(self) -> float:
-        samples = sum(len(window.samples) for window in self.cut.windows)
-        return max(samples / SAMPLE_RATE, _LEAST_CHUNK_SECONDS)
+        return max(sum(window.seconds for window in self.cut.windows), _LEAST_CHUNK_SECONDS)
 
 
 class _Stream:
@@ -147,7 +145,7 @@ class Scheduler:
             self._finish_chunk(stream, stream.task.result)
         elif isinstance(need := stream.task.need, ScoreRequest):
             self._asking[stream] = need, time.monotonic()
-        elif need:
+        elif need and not need.done():
             need.add_done_callback(lambda _: self._events.put(partial(self._wake, stream, None)))
         else:
             self._ready[stream] = None

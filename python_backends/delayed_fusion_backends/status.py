@@ -24,6 +24,7 @@ def _fingerprint(repository: Path) -> str:
     """Of the release, the manifest, and the size and time of each of the models' files."""
     patterns = (
         "*/1/model.onnx/*",
+        "*/1/checkpoint/*",
         f"{LLM}/*",
         f"{LLM}/*/*",
         f"{SEARCH}/*.npz",

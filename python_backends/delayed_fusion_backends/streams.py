@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import BusyError, DelayedFusionError, ExpiredError, RequestError
-from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.options import Options
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.windowing.window import Cut
 from delayed_fusion.windowing.windower import Windower
 from delayed_fusion.wire import ABANDON_OFFSET
-from delayed_fusion_backends.admission import Admission
+from delayed_fusion_backends.admission import GAVE_WAY, Admission
 from delayed_fusion_backends.board import Board, Slot
-from delayed_fusion_backends.capacity import LIVE_WINDOW_SECONDS
 
 SequenceId = int | str
 # A live stream's demand starts as that of unbroken speech, and follows this much of its audio.
@@ -49,7 +48,7 @@ class Stream:
         self._sent += len(chunk)
         if self.options.stream:
             seconds = len(chunk) / self.options.sample_rate
-            encoded = sum(len(window.samples) for window in cut.windows) / SAMPLE_RATE
+            encoded = sum(window.seconds for window in cut.windows)
             self._demand *= math.exp(-seconds / _DEMAND_SECONDS)
             self._demand += encoded / max(_DEMAND_SECONDS, seconds)
         self.slot.write(
@@ -107,12 +106,12 @@ class Streams:
         if (barred := self._is_barred(key)) and not whole:
             raise RequestError(_ID_TAKEN)
         options = self._manifest.resolve(Options.from_json(options_json))
-        demand = LIVE_WINDOW_SECONDS / options.step_seconds if options.stream else 0.0
-        index = self._admission.make_room(demand)
-        if former := self._by_slot.get(index):
+        model = self._manifest.model
+        demand = options.stream * model.live_window_seconds(options) / options.step_seconds
+        slot = self._admission.admit(demand)
+        if former := self._by_slot.get(slot.index):
             self._retire(former)
-        slot = Slot.take(self._board, index, demand)
-        stream = Stream(key, options, self._manifest.model.windower(options), slot, demand)
+        stream = Stream(key, options, model.windower(options), slot, demand)
         self._sending[key] = self._by_slot[slot.index] = stream
         if not barred:
             self._failed.pop(key, None)
@@ -124,6 +123,8 @@ class Streams:
         if not (failure := self._failed.get(key)):
             raise ExpiredError("this stream was idle past the server's limit")
         failure.unaware = max(0, failure.unaware - 1)
+        if not failure.unaware:
+            self._board.bar(key, 0)
         raise _copy(failure.error)
 
     def end(self, key: SequenceId) -> None:
@@ -133,10 +134,11 @@ class Streams:
         if stream := self._sending.pop(key, None):
             stream.slot.close(error)
             del self._by_slot[stream.slot.index]
-        self._failed.setdefault(
-            key, _Failure(_copy(error), bool(stream), unaware, time.monotonic())
-        )
-        if len(self._failed) > self._limits.max_failed_streams:
+        if key not in self._failed:
+            self._failed[key] = _Failure(_copy(error), bool(stream), unaware, time.monotonic())
+            if unaware:  # Once the id has had an END, Triton may give it to another frontend.
+                self._board.bar(key, 2 * self._limits.max_idle_seconds)
+        if len(self._failed) > self._limits.max_failed_streams // self._limits.frontend_instances:
             oldest, failure = self._failed.popitem(last=False)
             self._release(oldest, failure.searched)
 
@@ -150,8 +152,9 @@ class Streams:
         self._admission.expire()
         for stream in [s for s in self._by_slot.values() if not s.slot.is_open]:
             self._retire(stream)
-        if count := self._admission.streams_to_shed():
-            for stream in [s for s in self._sending.values() if s.options.stream][-count:]:
+        live = [stream for stream in self._sending.values() if stream.options.stream]
+        if count := self._admission.streams_to_shed(len(live)):
+            for stream in live[-count:]:
                 overloaded = BusyError("the server can no longer keep up with this live stream")
                 self.fail(stream.key, overloaded, unaware=1)
         oldest = time.monotonic() - self._limits.triton_idle_seconds
@@ -161,9 +164,9 @@ class Streams:
     def _is_barred(self, key: SequenceId) -> bool:
         """Whether a client that has not been told of a failure may still send under this id."""
         if not (failure := self._failed.get(key)):
-            return False
+            return self._board.is_barred(key)
         recent = time.monotonic() - failure.since < 2 * self._limits.max_idle_seconds
-        return bool(failure.unaware) and recent
+        return (bool(failure.unaware) and recent) or self._board.is_barred(key)
 
     def _open_stream(self, key: SequenceId) -> Stream | None:
         if (stream := self._sending.get(key)) and not stream.slot.is_open:
@@ -173,6 +176,8 @@ class Streams:
     def _retire(self, stream: Stream) -> None:
         """Forget a stream whose slot has been closed."""
         error = stream.slot.error
+        if stream.key in self._sending and stream.slot.is_reused:
+            error = ExpiredError(GAVE_WAY)
         evicted = isinstance(error, ExpiredError)
         self._evicted += evicted
         if self._sending.get(stream.key) is stream:

@@ -21,14 +21,25 @@ def repository_of(arguments: Mapping[str, str]) -> Path:
     return Path(arguments["model_repository"]).parent
 
 
+def instance_of(arguments: Mapping[str, str]) -> int:
+    """Which of its model's processes this is, from 0."""
+    return int(arguments["model_instance_name"].rpartition("_")[2])
+
+
 def own_board() -> Board:
     """Triton starts each Python model as a child process."""
     return Board(os.getppid())
 
 
 def array(request: Request, name: str) -> NDArray[Any]:
-    """An input. It is copied, because Triton takes its memory back after the call."""
-    return np.array(triton.get_input_tensor_by_name(request, name).as_numpy())
+    """An input. It is copied, because Triton takes its memory back with the request."""
+    return np.array(borrowed(request, name))
+
+
+def borrowed(request: Request, name: str) -> NDArray[Any]:
+    """An input, in shared memory that lasts only as long as `request` is kept."""
+    found: NDArray[Any] = triton.get_input_tensor_by_name(request, name).as_numpy()
+    return found
 
 
 def scalar(request: Request, name: str) -> Any:

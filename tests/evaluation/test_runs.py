@@ -30,12 +30,12 @@ def test_an_utterance_that_fails_ends_the_run(recognizer, tmp_path):
 def test_each_window_is_encoded_once(tmp_path):
     calls = []
 
-    def encoder(features, length):
-        calls.append(length)
-        return features * 2
+    def encoder(windows):
+        calls.extend(windows)
+        return [features * 2 for features in windows]
 
     first, second = np.ones((3, 2), np.float32), np.zeros((3, 2), np.float32)
-    outputs = [CachedEncoder(encoder, tmp_path)(features, 3) for features in (first, second, first)]
+    outputs = CachedEncoder(encoder, tmp_path)([first, second, first])
     assert [output.sum() for output in outputs] == [12, 0, 12]
     assert len(calls) == 2
 

@@ -1,8 +1,11 @@
+import numpy as np
 import onnx
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
+from delayed_fusion.acoustic.encoder import GraphEncoder
 from delayed_fusion.repository.layout import GRAPH, encoder_folder
+from tests.helpers import CLIPS
 
 ENCODER_GRAPH = encoder_folder("encoder") / GRAPH
 TYPES = {
@@ -27,3 +30,14 @@ def checked_configs(repository):
                 assert (ours.name, TYPES[ours.data_type]) == (real.name, tensor.elem_type)
                 assert [-1, *ours.dims] == [axis.dim_value or -1 for axis in tensor.shape.dim]
     return configs
+
+
+def batched_and_alone(graph):
+    """Each of three windows' output from one batch, with junk for padding, and by itself."""
+    windows = [CLIPS[0][:samples, None] for samples in (100_000, 20_801, 3200)]
+    junk = np.random.default_rng(0).normal(0, 9, (3, 128_000, 1)).astype(np.float32)
+    for padded, window in zip(junk, windows, strict=True):
+        padded[: len(window)] = window
+    outputs, frames = graph(junk, np.array([[len(window)] for window in windows], np.int32))
+    for window, output, (count,) in zip(windows, outputs, frames, strict=True):
+        yield output[:count], *GraphEncoder(graph)([window])

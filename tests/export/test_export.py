@@ -7,7 +7,9 @@ import torch
 import transformers
 
 from delayed_fusion import ModelError, Options, Recognizer
-from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.encoder import onnx_graph
+from delayed_fusion.acoustic.extractors import load_extractor, triangles
+from delayed_fusion.acoustic.features import LogMel
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.repository.layout import MANIFEST
 from delayed_fusion.repository.manifest import Manifest
@@ -15,7 +17,7 @@ from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, build, cached_export, encoder, export
 from tests import tiny
-from tests.export.helpers import ENCODER_GRAPH, checked_configs
+from tests.export.helpers import ENCODER_GRAPH, batched_and_alone, checked_configs
 from tests.helpers import CLIPS
 
 
@@ -38,28 +40,21 @@ def exported(recipe, tmp_path_factory):
     return first.rename(first.with_name('a "moved" répertoire'))
 
 
-def test_features_equal_those_of_transformers(exported):
-    expected = transformers.ParakeetFeatureExtractor()(
-        CLIPS[1], sampling_rate=16000, return_tensors="np"
-    )
-    ours = Manifest.read(exported).model.acoustic.features(CLIPS[1])
-    assert len(ours) == expected["attention_mask"].sum()
-    assert np.allclose(ours, expected["input_features"][0, : len(ours)], atol=1e-3)
+def test_features_equal_those_of_transformers_in_the_graph_and_for_older_exports(recipe):
+    stock = transformers.ParakeetFeatureExtractor()
+    expected = stock(CLIPS[1], sampling_rate=16000, return_tensors="np")
+    sizes = {"fft_samples": 512, "window_samples": 400, "hop_samples": 160}
+    older = LogMel(**sizes, preemphasis=0.97, filters=triangles(stock.mel_filters))
+    inputs = torch.from_numpy(CLIPS[1])[None], torch.tensor([len(CLIPS[1])])
+    for ours in (load_extractor(recipe.asr).spectra(*inputs)[0][0], older(CLIPS[1])):
+        assert len(ours) == expected["attention_mask"].sum()
+        assert np.allclose(ours, expected["input_features"][0, : len(ours)], atol=1e-3)
 
 
 def test_padding_and_batching_change_nothing(exported):
-    spec, model = Manifest.read(exported).model.acoustic, Encoder(exported / ENCODER_GRAPH)
-    rows = [
-        spec.features(CLIPS[0]),
-        spec.features(CLIPS[1][:20_001]),
-        spec.features(CLIPS[2][:3200]),
-    ]
-    junk = np.random.default_rng(0).normal(0, 50, (3, 800, 80)).astype(np.float32)
-    for padded, features in zip(junk, rows, strict=True):
-        padded[: len(features)] = features
-    log_probs, frames = model.run(junk, np.array([[len(r)] for r in rows], np.int32))
-    for features, batched, (count,) in zip(rows, log_probs, frames, strict=True):
-        assert np.allclose(batched[:count], model(features, len(features)), atol=1e-3)
+    graph = onnx_graph(exported / ENCODER_GRAPH)
+    for batched, alone in batched_and_alone(graph):
+        assert np.allclose(batched, alone, atol=1e-3)
 
 
 def test_the_llm_graph_equals_the_stock_model(exported):
@@ -75,7 +70,7 @@ def test_the_llm_graph_equals_the_stock_model(exported):
 
 def test_the_configs_parse_and_match_the_graph(exported):
     configs = checked_configs(exported)
-    assert len(configs) == 8
+    assert len(configs) == 9
     assert configs["encoder"].backend == "onnxruntime"
 
 

@@ -3,17 +3,19 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
 
 from delayed_fusion import ModelError, Options, hub
-from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.encoder import GraphEncoder, onnx_graph
+from delayed_fusion.acoustic.extractors import load_extractor
 from delayed_fusion.search.ctc.spec import CtcSpec
 from delayed_fusion_export import encoder
 from delayed_fusion_export.defaults import tuned_defaults
-from delayed_fusion_export.extractors import load_extractor
 from tests import tiny
+from tests.export.helpers import batched_and_alone
 from tests.helpers import CLIPS
 
 
@@ -31,7 +33,7 @@ def test_other_checkpoints_export_and_match_torch(kind, precision, tmp_path):
     spec = encoder.export_encoder(source, precision, tmp_path / "model.onnx")
     inputs = load_extractor(source).stock_inputs(CLIPS[0])
     expected = transformers.AutoModelForCTC.from_pretrained(source)(**inputs).logits[0].softmax(-1)
-    ours = np.exp(Encoder(tmp_path / "model.onnx")(*spec.padded_features(CLIPS[0])))
+    ours = np.exp(*GraphEncoder(onnx_graph(tmp_path / "model.onnx"))([spec.features_of(CLIPS[0])]))
     assert np.abs(ours - expected.detach().numpy()).sum(axis=1).mean() < {"fp32": 1e-3}.get(
         precision, 0.1
     )
@@ -41,15 +43,12 @@ def test_other_checkpoints_export_and_match_torch(kind, precision, tmp_path):
 
 
 def test_granite_in_fp16_gives_the_same_frames_padded_and_batched(tmp_path):
-    spec = encoder.export_encoder(str(tiny.save_granite(tmp_path)), "fp16", tmp_path / "model.onnx")
-    graph = Encoder(tmp_path / "model.onnx")
-    rows = [spec.features(CLIPS[0][:samples]) for samples in (100_000, 20_801, 3200)]
-    junk = np.random.default_rng(0).normal(0, 9, (3, 400, 320)).astype(np.float32)
-    for padded, features in zip(junk, rows, strict=True):
-        padded[: len(features)] = features
-    log_probs, frames = graph.run(junk, np.array([[len(r)] for r in rows], np.int32))
-    for features, batched, (count,) in zip(rows, log_probs, frames, strict=True):
-        assert np.allclose(batched[:count], graph(features, len(features)), atol=0.02)
+    encoder.export_encoder(str(tiny.save_granite(tmp_path)), "fp16", tmp_path / "model.onnx")
+    for batched, alone in batched_and_alone(onnx_graph(tmp_path / "model.onnx")):
+        assert np.allclose(batched[:, 0], alone[:, 0], atol=0.05)
+        assert (batched[:, 1, 0] == alone[:, 1, 0]).mean() > 0.95
+    operators = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    assert "TopK" in operators and operators.isdisjoint({"If", "Xor"})
 
 
 @pytest.mark.parametrize("samples", [47_840, 30_001])
@@ -64,7 +63,8 @@ def test_granites_features_equal_those_of_a_torch_spectrogram(samples, tmp_path)
     bands = np.log10(np.maximum(bank @ power.numpy()[:, :hops], 1e-10))
     bands = np.maximum(bands, bands.max() - 8) / 4 + 1
     deltas = np.gradient(np.pad(bands, ((0, 0), (1, 1)), "edge"), axis=1)[:, 1:-1]
-    ours = load_extractor(str(tiny.save_granite(tmp_path))).features(CLIPS[0][:samples])
+    extractor = load_extractor(str(tiny.save_granite(tmp_path)))
+    (ours,) = extractor.stock_inputs(CLIPS[0][:samples])["input_features"]
     assert np.allclose(ours, np.vstack([bands, deltas]).T.reshape(-1, 320), atol=1e-3)
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from delayed_fusion import ModelError, Options, Recognizer, RequestError
-from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.encoder import GraphEncoder, onnx_graph
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
@@ -47,7 +47,7 @@ def test_the_configs_place_each_model(for_tensorrt):
         configs[m].instance_group for m in ("encoder", "llm", "beam_search")
     )
     assert configs["encoder"].backend == "tensorrt"
-    assert (encoder.gpus, encoder.profile) == ([1], ["0", "1"])
+    assert (encoder.gpus, encoder.profile) == ([1], ["0", "1", "2", "3"])
     assert llm.kind == llm.KIND_MODEL
     assert search.count == 4
 
@@ -62,7 +62,7 @@ def test_the_graph_for_tensorrt_has_only_standard_operators_and_no_branch(real_f
 
 
 def test_the_half_precision_graph_keeps_the_wer(real_for_tensorrt, recognizer):
-    on_the_cpu = {"encoder": Encoder(real_for_tensorrt / ENCODER_GRAPH)}
+    on_the_cpu = {"encoder": GraphEncoder(onnx_graph(real_for_tensorrt / ENCODER_GRAPH))}
     half = Recognizer(real_for_tensorrt, encoders=on_the_cpu)
     greedy = Options(fusion="none", beam=1)
     ours, usual = (
@@ -79,14 +79,15 @@ def test_the_half_precision_graph_keeps_the_wer(real_for_tensorrt, recognizer):
 def test_the_profiles_cover_every_window(for_tensorrt, real_for_tensorrt, chunks, live):
     speech = np.concatenate(CLIPS * 7)
     for repository in (for_tensorrt, real_for_tensorrt):
-        model = Manifest.read(repository).model
+        manifest = Manifest.read(repository)
+        model, batching = manifest.model, manifest.batching("encoder")
         windower = model.windower(Options(stream=live, latency=10))
         for count, seconds in enumerate(chunks, 1):
             cut = windower.push(speech[: int(seconds * 16000)], count == len(chunks))
             for rows in (model.acoustic.rows(len(window.samples)) for window in cut.windows):
                 assert any(
-                    least <= (1, rows) and rows <= most[1] and most[0] == model.acoustic.max_batch
-                    for least, _, most in tensorrt_engine.profiles(model.acoustic)
+                    least[1] <= batching.padded(rows) <= most[1] and most[0] >= batching.limit(rows)
+                    for least, _, most in tensorrt_engine.profiles(model.acoustic, batching)
                 )
 
 

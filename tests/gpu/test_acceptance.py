@@ -19,6 +19,7 @@ two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two G
     "placement",
     [
         {"backend": "tensorrt"},
+        {"backend": "torch"},
         {"backend": "onnxruntime", "search_instances": 2},
         pytest.param({"llm_gpus": "1"}, marks=two_gpus),
         pytest.param({"llm_gpus": "0,1"}, marks=two_gpus),

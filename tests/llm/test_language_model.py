@@ -54,6 +54,20 @@ def test_the_spelling_of_a_special_token_stays_text(kind, tmp_path):
     assert not {1, 2} & set(llm.tokenizer("he </s> was <s>")[1:])
 
 
+@pytest.mark.parametrize("kind", ["bytes", "pieces", "phrases"])
+def test_text_after_a_prompt_is_split_as_the_whole_would_be(kind, tmp_path):
+    tokenizer = LanguageModel.from_pretrained(tiny.save_llm("llama", kind, tmp_path)).tokenizer
+    for prompt in ("So:\ntranscript:", "of the"):
+        for text in ("people of the world", "He's 12, été... 日本語です。", "of the of the"):
+            assert tokenizer.after(prompt)(text) == tokenizer(f"{prompt} {text}")
+
+
+def test_tiktokens_file_is_not_taken_for_sentencepieces(tmp_path):
+    (tiny.save_llm("llama", "bytes", tmp_path) / "tokenizer.model").write_text("IQ== 0\nIg== 1\n")
+    expected = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path).encode("he was")
+    assert LanguageModel.from_pretrained(tmp_path).tokenizer("he was") == [1, *expected]
+
+
 def test_remote_code_is_never_run(tmp_path):
     classes = {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "custom", "auto_map": classes}))

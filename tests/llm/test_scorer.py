@@ -1,6 +1,9 @@
+import random
+from dataclasses import replace
 from functools import cache
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -11,8 +14,9 @@ from delayed_fusion.errors import ModelError
 from delayed_fusion.llm.checkpoint import as_tree, load_model
 from delayed_fusion.llm.request import ScoreRequest
 from delayed_fusion.llm.scorer import Scorer
+from delayed_fusion.llm.step import tile
 from delayed_fusion.llm.torch_runtime import TorchRuntime
-from delayed_fusion.llm.tree import plan
+from delayed_fusion.llm.tree import SEQUENCE, Sequences, TokenTree
 from tests import tiny
 
 cuda = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -68,12 +72,41 @@ def test_eviction_keeps_what_was_used_last():
 
 def test_one_pass_serves_many_streams_and_runs_each_token_once(monkeypatch):
     scorer = Scorer(runtime("llama", 500))
-    monkeypatch.setattr("delayed_fusion.llm.scorer.plan", spy := Mock(wraps=plan))
+    monkeypatch.setattr(scorer.tree, "plan", spy := Mock(wraps=scorer.tree.plan))
     scores = scorer(
         [ScoreRequest([1, 7], [[8, 9, 10], [8, 9, 11]]), ScoreRequest([1, 7], [[8, 12]])]
     )
     assert spy.call_count == 1
     assert sum(s.tokens for s in scores) == 4  # 1, 7, 8 and 9. A leaf needs no pass.
+
+
+@pytest.mark.parametrize("device", ["cpu", cuda])
+def test_long_contexts_and_many_streams_fill_several_tiles(device):
+    draw = random.Random(0)
+    requests = [
+        ScoreRequest(
+            [1, *draw.choices(range(3, 300), k=length)],
+            [draw.choices(range(3, 6), k=draw.randrange(1, 9)) for _ in range(4)],
+            owner,
+            public_tokens=1,
+        )
+        for owner, length in enumerate([0, 90, 5, 130, 300, *[40] * 20], 2)
+    ]
+    scorer = Scorer(runtime("qwen2", 4000, device))
+    scorer([replace(request, continuations=[[7]]) for request in requests[::2]])
+    for request, scores in zip(requests, scorer(requests), strict=True):
+        expected = [uncached(models("qwen2")[0], request.context, c) for c in request.continuations]
+        assert scores.log_probs == pytest.approx(expected, abs=2e-3)
+
+
+def test_attention_costs_each_stream_the_same_however_many_share_the_pass():
+    def keys_a_stream(streams):
+        tree = TokenTree(100 * streams)
+        rows = np.array([(0, 60, 60, 70, owner, 0) for owner in range(streams)], SEQUENCE)
+        step = tree.plan(tree.begin(Sequences(np.arange(70), rows), 10**6, 10**6))
+        return tile(step, 256, 0).keys[0].size / streams
+
+    assert keys_a_stream(400) <= keys_a_stream(4)
 
 
 def test_a_sentence_scored_in_parts_sums_to_the_whole():

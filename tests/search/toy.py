@@ -8,7 +8,6 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from delayed_fusion import Vocabulary, Word
-from delayed_fusion.acoustic.spec import EncoderInput
 from delayed_fusion.errors import RequestError
 from delayed_fusion.fusion.search import Final
 from delayed_fusion.search.protocol import EncoderShape, ModelSpec, Reading
@@ -75,8 +74,7 @@ class ToySpec(ModelSpec):
         return TurnWindower(options, FRAME)
 
     def encoder_inputs(self, window, options):
-        frames = window.samples.reshape(-1, FRAME)
-        return {"ears": EncoderInput(frames, len(frames))}
+        return {"ears": window.samples.reshape(-1, FRAME)}
 
     def load(self, folder):
         return ToneSearch

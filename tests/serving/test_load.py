@@ -34,9 +34,9 @@ import pathlib, time
 from delayed_fusion_backends.encoder import EncoderModel
 
 class TritonPythonModel(EncoderModel):
-    def _run(self, batch):
-        time.sleep(batch[0].length.item() / 100 * float(pathlib.Path({cost!r}).read_text()))
-        super()._run(batch)
+    def _run(self, features, lengths, reply):
+        time.sleep(lengths.item() / 16000 * float(pathlib.Path({cost!r}).read_text()))
+        super()._run(features, lengths, reply)
 """
 
 

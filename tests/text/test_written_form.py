@@ -5,6 +5,7 @@ import pytest
 
 from delayed_fusion import Options, Vocabulary, Word
 from delayed_fusion.acoustic.features import Waveform
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.llm.request import Scores
@@ -113,7 +114,7 @@ def test_a_mark_at_a_seam_is_taken_once_wherever_two_windows_put_it(first, secon
         path[[15, 24]] = 1, 2
         path[mark or 0] = 3 * bool(mark)
         window = Window(0, frames * 1280, 20 * 1280, closes, False, 0, None)
-        taken += joiner.join(window, np.log(np.eye(4)[path] + 1e-9)).log_probs.argmax(1).tolist()
+        taken += joiner.join(window, Frames.of(np.log(np.eye(4)[path] + 1e-9))).frames.best.tolist()
     assert spec.vocabulary.spell([label for label in taken if label]) == " No. Yes"
 
 

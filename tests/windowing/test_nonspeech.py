@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.windowing.nonspeech import without_nonspeech
 from tests.helpers import CLIPS
 from tests.windowing.test_windows import FRAME, SPEC
@@ -15,7 +16,7 @@ def labels_kept(samples, confidence):
     probabilities[:, 0] = 1
     probabilities[13] = (1 - confidence) / (len(SPEC.labels) - 1)
     probabilities[13, 1] = confidence
-    return np.count_nonzero(without_nonspeech(np.log(probabilities), samples, SPEC).argmax(axis=1))
+    return np.count_nonzero(without_nonspeech(Frames.of(np.log(probabilities)), samples, SPEC).best)
 
 
 @pytest.mark.parametrize("gain", [1e-4, 1, 32768])

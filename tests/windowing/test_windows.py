@@ -3,6 +3,7 @@
 import sys
 import tracemalloc
 from concurrent.futures import Future
+from functools import partial
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -21,7 +22,7 @@ from delayed_fusion.search.ctc.reader import FrameReader
 from delayed_fusion.search.ctc.search import compile_search
 from delayed_fusion.stream_decoder import EncodingQueue, StreamDecoder
 from delayed_fusion.text.writer import Writer
-from delayed_fusion.windowing.overlapping import OverlappingWindower
+from delayed_fusion.windowing import overlapping
 from delayed_fusion.windowing.segments import Segmenter
 from tests.helpers import CLIPS, silence
 
@@ -52,6 +53,9 @@ def encode(samples, shift):
     return np.log(np.eye(len(LABELS), dtype=np.float32)[path] + 1e-9)
 
 
+OverlappingWindower = partial(overlapping.OverlappingWindower, context=SPEC.context)
+
+
 def cuts(samples, options, size, kind=OverlappingWindower):
     windower = kind(options, FRAME)
     for start in range(0, len(samples), size):
@@ -61,8 +65,8 @@ def cuts(samples, options, size, kind=OverlappingWindower):
 def updates(samples, options, size):
     def start_encoding(window):
         assert 0 < len(window.samples) <= MAX_WINDOW_SECONDS * 16000
-        (done := Future()).set_result({"encoder": encode(window.samples, next(shifts))})
-        return done
+        (done := Future()).set_result(encode(window.samples, next(shifts)))
+        return {"encoder": done}
 
     shifts, language, encodings = (
         cycle(range(3)),

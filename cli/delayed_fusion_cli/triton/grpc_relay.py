@@ -1,17 +1,18 @@
 """A process that takes clients' gRPC calls for a Triton that cannot safely take them itself.
 
 Triton 2.51 can crash when a plain `infer` call is cancelled, and when several requests are in
-flight on one gRPC stream. So each request goes on to it alone, on a stream of its own.
+flight on one gRPC stream. So each request goes on to it on a stream that carries nothing else
+until the answer.
 """
 
 import asyncio
 import json
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -26,7 +27,7 @@ _STREAM_INFER = "/inference.GRPCInferenceService/ModelStreamInfer"
 _UNSAFE_HEADER = "triton_grpc_error"
 # Above the longest chunk at the highest rate, which is 92 MB.
 MAX_MESSAGE_BYTES = 2**27
-_SERVER = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)]
+_SERVER = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
 _CHANNEL = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -40,6 +41,37 @@ TRITON_FLAGS = ["--grpc-infer-allocation-pool-size=65536"]
 """Such a Triton still writes to a call's state after the call, so no state may be freed."""
 
 Answer = asyncio.Task[bytes]
+
+
+class _Lines:
+    """One client call's streams to Triton. One that is idle is kept for the next request."""
+
+    def __init__(self, open_stream: Callable[[], Any]) -> None:
+        self._open_stream = open_stream
+        self._idle: Any = None
+
+    async def ask(self, request: bytes) -> bytes:
+        stream, self._idle = self._idle or self._open_stream(), None
+        try:
+            with suppress(asyncio.InvalidStateError):  # It has ended, and reading says why.
+                await stream.write(request)
+            response = await stream.read()
+        except BaseException:
+            stream.cancel()
+            raise
+        if response is grpc.aio.EOF:
+            raise grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, None, None, "Triton hung up")
+        spare, self._idle = self._idle, stream
+        await _hang_up(spare)
+        return cast("bytes", response)
+
+    async def aclose(self) -> None:
+        await _hang_up(self._idle)
+
+
+async def _hang_up(stream: Any) -> None:
+    if stream:
+        await stream.done_writing()
 
 
 class Relay:
@@ -57,8 +89,8 @@ class Relay:
         return grpc.unary_unary_rpc_method_handler(partial(self._other, details.method))
 
     async def _infer(self, request: bytes, context: Any) -> Any:
-        async with _failing_with_triton(context):
-            response = ModelStreamInferResponse.FromString(await self._ask(request, context))
+        async with _failing_with_triton(context), aclosing(self._lines(context)) as lines:
+            response = ModelStreamInferResponse.FromString(await lines.ask(request))
         if message := response.error_message:  # One with no code is Triton's own refusal.
             status = grpc_status(unpack_error(message) or RequestError())
             await context.abort(grpc.StatusCode[status], message)
@@ -72,7 +104,7 @@ class Relay:
         async def ask_in_turn(request: bytes, sequence: bytes, before: Answer | None) -> bytes:
             if before:
                 await before
-            response = await self._ask(request, context)
+            response = await lines.ask(request)
             if newest[sequence] is asyncio.current_task():
                 del newest[sequence]
             return response
@@ -85,7 +117,11 @@ class Relay:
                 await answers.put(answer)
             await answers.put(None)
 
-        async with _failing_with_triton(context), asyncio.TaskGroup() as tasks:
+        async with (
+            _failing_with_triton(context),
+            aclosing(self._lines(context)) as lines,
+            asyncio.TaskGroup() as tasks,
+        ):
             tasks.create_task(read())
             while answer := await answers.get():
                 await context.write(await answer)
@@ -94,12 +130,9 @@ class Relay:
         async with _failing_with_triton(context):
             return await self._triton.unary_unary(name)(request, metadata=_headers(context))
 
-    async def _ask(self, request: bytes, context: Any) -> bytes:
-        call = self._triton.unary_stream(_STREAM_INFER)(request, metadata=_headers(context))
-        try:
-            return b"".join([response async for response in call])
-        finally:
-            call.cancel()
+    def _lines(self, context: Any) -> _Lines:
+        call = self._triton.stream_stream(_STREAM_INFER)
+        return _Lines(partial(call, metadata=_headers(context)))
 
 
 def _sequence_id(request: bytes) -> bytes:
@@ -125,10 +158,16 @@ async def _failing_with_triton(context: Any) -> AsyncIterator[None]:
         await context.abort(failure.code(), failure.details())
 
 
-async def relay(public: str, inner: str, certificate: str | None, key: str | None) -> None:
-    """Listen on `public`, say so on stdout, and return when Triton has gone from `inner`."""
+async def relay(
+    public: str, inner: str, certificate: str | None, key: str | None, shared: bool
+) -> None:
+    """Listen on `public`, say so on stdout, and return when Triton has gone from `inner`.
+
+    Other relays listen there too if the port is `shared`.
+    """
+    options = [*_SERVER, ("grpc.so_reuseport", int(shared))]
     async with grpc.aio.insecure_channel(inner, _CHANNEL) as triton:
-        server = grpc.aio.server(handlers=[Relay(triton)], options=_SERVER)
+        server = grpc.aio.server(handlers=[Relay(triton)], options=options)
         if certificate and key:
             pair = Path(key).read_bytes(), Path(certificate).read_bytes()
             server.add_secure_port(public, grpc.ssl_server_credentials([pair]))

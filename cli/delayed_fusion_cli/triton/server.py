@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -62,11 +63,13 @@ class Server:
         metrics_port: int = 0,
         security: Security | None = None,
         hang_seconds: float = DEFAULT_HANG_SECONDS,
+        find_triton: Callable[[Path], Installation] = find_triton,
     ) -> None:
-        self._backend = Manifest.read(repository).deployment.backend
+        deployment = Manifest.read(repository).deployment
+        self._backend, self._relays = deployment.backend, deployment.frontend_instances
         self._repository = repository.resolve()
         self._security = security or Security()
-        self._hang_seconds = hang_seconds
+        self._hang_seconds, self._find_triton = hang_seconds, find_triton
         ports = {"grpc": grpc_port, "http": http_port, "metrics": metrics_port}
         self._endpoints = Endpoints(host, ports, self._security)
         public = self._endpoints.public.values()
@@ -78,7 +81,7 @@ class Server:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(TemporaryDirectory()))
-            triton = find_triton(scratch)
+            triton = self._find_triton(scratch)
             inner_grpc = None
             if triton.needs_grpc_relay:  # A socket in a private folder, whose path must be short.
                 private = cleanup.enter_context(TemporaryDirectory(dir="/tmp"))
@@ -87,7 +90,7 @@ class Server:
             self._start(command, triton.environment)
             cleanup.callback(self._stop)
             self._await_ready()
-            relays = {"grpc_relay": self._relay_grpc(inner_grpc, cleanup)} if inner_grpc else {}
+            relays = self._relay_grpc(inner_grpc, cleanup) if inner_grpc else {}
             self._supervisor = Supervisor(
                 self.process, relays, self._board, self._endpoints, self._hang_seconds
             )
@@ -154,7 +157,7 @@ class Server:
             *(grpc_relay.TRITON_FLAGS if inner_grpc else self._security.grpc_tls_flags()),
             *self._endpoints.triton_flags(inner_grpc),
         ]
-        if not triton.has(self._backend):
+        if self._backend != "tensorrt" and not triton.has("onnxruntime"):
             command.append(f"--model-config-name={PYTHON_ENCODER_CONFIG}")
         return command
 
@@ -174,17 +177,18 @@ class Server:
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
 
-    def _relay_grpc(self, inner: Address, cleanup: ExitStack) -> psutil.Process:
+    def _relay_grpc(self, inner: Address, cleanup: ExitStack) -> dict[str, psutil.Process]:
+        """One relay for each frontend. The kernel deals the clients' connections out to them."""
         tls = [file and str(file) for file in (self._security.certificate, self._security.key)]
-        arguments = json.dumps([self.url, "{}:{}".format(*inner), *tls])
-        command = [sys.executable, "-Pm", grpc_relay.__name__, arguments]
-        relay = cleanup.enter_context(
-            subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
-        )
-        cleanup.callback(relay.kill)
-        if not (relay.stdout and relay.stdout.readline()):
+        arguments = json.dumps([self.url, "{}:{}".format(*inner), *tls, self._relays > 1])
+        command, relays = [sys.executable, "-Pm", grpc_relay.__name__, arguments], {}
+        for number in range(self._relays):
+            relay = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+            relays[f"grpc_relay_{number}"] = cleanup.enter_context(relay)
+            cleanup.callback(relay.kill)
+        if not all(relay.stdout and relay.stdout.readline() for relay in relays.values()):
             raise ServerError(f"cannot serve gRPC on {self.url}")
-        return psutil.Process(relay.pid)
+        return {name: psutil.Process(relay.pid) for name, relay in relays.items()}
 
     def _await_ready(self) -> None:
         while self.process.poll() is None and not self._has_lost_a_model():

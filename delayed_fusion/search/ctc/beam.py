@@ -7,6 +7,7 @@ from math import inf, log
 import numpy as np
 
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.fusion.beam import Prefix
@@ -54,10 +55,12 @@ class CtcBeam:
         scores = self._beam.hypotheses["score"].tolist()[: self._options.beam]
         return sum(score >= scores[0] - self._options.margin for score in scores)
 
-    def run(self, log_probs: Floats, peaks: Floats, frame: int, stop: StopRule) -> tuple[int, bool]:
+    def run(self, frames: Frames, peaks: Floats, first: int, stop: StopRule) -> tuple[int, bool]:
         """Extend and prune until `stop` applies. Returns the frames taken, and whether it did."""
         tables = self._alphabet, self._settings(), self._hotwords, self._nlm
-        self._beam, taken, stopped = step.run(self._beam, log_probs, peaks, frame, *tables, stop)
+        self._beam, taken, stopped = step.run(
+            self._beam, frames.log_probs, frames.labels, peaks, first, *tables, stop
+        )
         self._lines = None
         return taken, stopped
 

@@ -1,6 +1,7 @@
 """Takes overlapping windows to the CTC search, and decides when its words are final."""
 
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.fusion.task import Task
@@ -23,13 +24,13 @@ class FrameReader:
     ) -> None:
         self._search = BeamSearch(spec.vocabulary, options, language, spec.frame_seconds, nlm)
         self._spec, self._options = spec, options
-        pause = options.lookahead_seconds + PHRASE_END_SECONDS
+        pause = spec.context.lookahead_seconds(options) + PHRASE_END_SECONDS
         self._joiner = Joiner(spec, min(pause, options.turn_silence) if options.stream else pause)
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
-        log_probs = without_nonspeech(encoded[ENCODER], window.samples, self._spec)
-        search, joined = self._search, self._joiner.join(window, log_probs)
-        yield from search.advance(joined.log_probs, joined.first_frame)
+        frames = without_nonspeech(Frames.of(encoded[ENCODER]), window.samples, self._spec)
+        search, joined = self._search, self._joiner.join(window, frames)
+        yield from search.advance(joined.frames, joined.first_frame)
         if window.closes or joined.paused:
             yield from search.finish(end_of_sentence=window.ends_turn)
         elif self._options.stream:

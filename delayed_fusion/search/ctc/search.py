@@ -3,12 +3,12 @@
 import numpy as np
 
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.arrays import Floats
 from delayed_fusion.fusion.beam import agreed_words
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.fusion.language_score import LanguageScore
-from delayed_fusion.fusion.search import FusedSearch
+from delayed_fusion.fusion.search import FusedSearch, checked_peaks
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.options import Options
 from delayed_fusion.results import Alternative, text_of
@@ -20,6 +20,8 @@ from delayed_fusion.search.ctc.records import StopRule
 MAX_OPEN_WORDS = 150
 # Hypotheses times frames in one slice of work, after which other streams may have a turn.
 SLICE_EXTENSIONS = 2048
+# To ask the trigger costs about as much as this many frames.
+_STOP_FRAMES = 16
 
 
 class BeamSearch(FusedSearch[CtcBeam]):
@@ -37,23 +39,25 @@ class BeamSearch(FusedSearch[CtcBeam]):
         self.beam = CtcBeam(vocabulary, options, language, nlm)
         self._continues = False  # Some words of the phrase in the beam are already final.
 
-    def advance(self, log_probs: Floats, first_frame: int) -> Task[None]:
-        """Take [frames, labels] log-probabilities."""
-        log_probs, peaks = self._checked(log_probs)
+    def advance(self, frames: Frames, first_frame: int) -> Task[None]:
+        peaks = checked_peaks(frames.log_probs)
         beam, trigger, done = self.beam, self._trigger, 0
-        while done < len(log_probs):
+        most, unyielded = SLICE_EXTENSIONS // self._options.beam, 0
+        while done < len(frames):
             # Extend and prune, frame after frame, until the trigger may have something to say.
             stop = StopRule(
                 trigger.before_pruning, trigger.on_words, trigger.next_step, MAX_OPEN_WORDS
             )
-            frames = slice(done, done + SLICE_EXTENSIONS // self._options.beam)
-            taken, stopped = beam.run(log_probs[frames], peaks[frames], first_frame + done, stop)
+            part = slice(done, done + most)
+            taken, stopped = beam.run(frames[part], peaks[part], first_frame + done, stop)
             done += taken
             if stopped and trigger.due(beam, first_frame + done - 1):
                 yield from self._fuse()
             if stopped and beam.best_count > MAX_OPEN_WORDS:
                 yield from self._decide(MAX_OPEN_WORDS // 2)
-            yield None
+            if (unyielded := unyielded + taken + _STOP_FRAMES) >= most:
+                unyielded = 0
+                yield None
 
     def settle(self, before_seconds: float) -> Task[None]:
         """Make final the words that all agree on, and decide those that end before a time."""
@@ -101,6 +105,6 @@ def compile_search() -> None:
     """Run every compiled function once. The first time on a machine takes ten seconds."""
     options = Options(fusion="none")
     search = BeamSearch(Vocabulary(["", " a"], 0), options, LanguageScore(options))
-    frames = np.log(np.array([[0.1, 0.9], [0.9, 0.1]] * 2, np.float32))
+    frames = Frames.of(np.log(np.array([[0.1, 0.9], [0.9, 0.1]] * 2, np.float32)))
     for step in (search.advance(frames, 0), search.settle(1), search.finish()):
         drive_one(step)

@@ -3,10 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from delayed_fusion.acoustic.spec import AcousticSpec, EncoderInput
+from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.acoustic.vocabulary import Vocabulary
+from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE, Options
 from delayed_fusion.search.protocol import EncoderShape, ModelSpec, SearchFactory
 from delayed_fusion.windowing.overlapping import OverlappingWindower
 from delayed_fusion.windowing.window import Window
@@ -14,6 +15,17 @@ from delayed_fusion.windowing.windower import Windower
 
 ENCODER = "encoder"
 NLM_FILE = "nlm.npz"
+
+
+def encoder_shape(spec: AcousticSpec) -> EncoderShape:
+    sparse, dense = ("BEST", (-1, 2, spec.best_labels)), ("LOG_PROBS", (-1, len(spec.labels)))
+    return EncoderShape(
+        (-1, spec.features.width),
+        *(sparse if spec.best_labels else dense),
+        spec.pad_rows,
+        spec.rows(MAX_WINDOW_SECONDS * SAMPLE_RATE),
+        spec.torch_dtype,
+    )
 
 
 class CtcSpec(ModelSpec):
@@ -27,9 +39,7 @@ class CtcSpec(ModelSpec):
 
     @property
     def encoders(self) -> dict[str, EncoderShape]:
-        spec = self.acoustic
-        features, log_probs = (-1, spec.features.width), (-1, len(spec.labels))
-        return {ENCODER: EncoderShape(features, "LOG_PROBS", log_probs, spec.max_batch)}
+        return {ENCODER: encoder_shape(self.acoustic)}
 
     def check(self, options: Options) -> None:
         if options.ctc_weight < 1:
@@ -38,9 +48,12 @@ class CtcSpec(ModelSpec):
             raise RequestError("option 'nlm_weight' needs an export that was made with --nlm")
 
     def windower(self, options: Options) -> Windower:
-        return OverlappingWindower(options, self.acoustic.frame_samples)
+        return OverlappingWindower(options, self.acoustic.frame_samples, self.acoustic.context)
 
-    def encoder_inputs(self, window: Window, options: Options) -> dict[str, EncoderInput]:
+    def live_window_seconds(self, options: Options) -> float:
+        return self.acoustic.context.window_seconds(options)
+
+    def encoder_inputs(self, window: Window, options: Options) -> dict[str, Floats]:
         return {ENCODER: self.acoustic.encoder_input(window.samples)}
 
     def load(self, folder: Path) -> SearchFactory:

@@ -8,6 +8,7 @@ from math import exp, inf, log
 import numpy as np
 from numba import njit
 
+from delayed_fusion.acoustic.frames import BEST_LABELS
 from delayed_fusion.arrays import Floats, Int32s
 from delayed_fusion.script import SEPARATOR
 from delayed_fusion.search.ctc.nlm import Lstm
@@ -26,8 +27,6 @@ from delayed_fusion.search.ctc.records import (
     StopRule,
 )
 
-# A bound on one frame's work, however flat its probabilities or wide the margin.
-MAX_LABELS = 64
 _SPACE = ord(SEPARATOR)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -36,6 +35,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 def run(
     beam: BeamState,
     log_probs: Floats,
+    kept: Int32s,
     peaks: Floats,
     first_frame: int,
     alphabet: Alphabet,
@@ -44,14 +44,20 @@ def run(
     nlm: Lstm,
     stop: StopRule,
 ) -> tuple[BeamState, int, bool]:
-    """Take frames until `stop` applies. Returns the beam, how many were taken, and if it did."""
+    """Take frames until `stop` applies. Returns the beam, how many were taken, and if it did.
+
+    `log_probs` and `kept` are the two tables of `Frames`.
+    """
     hypotheses, ends, tokens, used, states, log_scale, silent, signature = beam
     margin = settings.margin if settings.width > 1 else 0.0
-    labels, taken, stopped = np.empty(MAX_LABELS, np.int32), 0, False
+    # A bound on one frame's work, however flat its probabilities or wide the margin.
+    labels, scores = np.empty(BEST_LABELS, np.int32), np.empty(BEST_LABELS, np.float32)
+    taken, stopped = 0, False
     while taken < len(log_probs) and not stopped:
         row, peak, frame = log_probs[taken], peaks[taken], first_frame + taken
+        of_row = kept[taken % len(kept)]
         taken += 1
-        count = _candidates(row, peak, margin + hotwords.max_bonus, alphabet.blank, labels)
+        count = _candidates(row, of_row, peak, margin + hotwords.max_bonus, labels, scores)
         was_silent, silent = silent, count == 1 and labels[0] == alphabet.blank
         if silent and was_silent:  # A second sure blank changes no rank.
             log_scale += peak
@@ -63,7 +69,7 @@ def run(
             ends,
             states,
             labels[:count],
-            row,
+            scores,
             peak - margin,
             alphabet,
             settings,
@@ -90,8 +96,7 @@ def run(
 @njit(cache=True)
 def close(beam: BeamState, alphabet: Alphabet, settings: Settings, hotwords: Automaton) -> Records:
     """The hypotheses, with every word in progress finished."""
-    size = len(alphabet.starts_word)
-    label, certain = np.full(1, size - 1, np.int32), np.zeros(size, np.float32)
+    label, certain = np.full(1, len(alphabet.starts_word) - 1, np.int32), np.zeros(1, np.float32)
     closed, _ = _extend(
         beam.hypotheses, beam.ends, beam.states, label, certain, -inf, alphabet, settings, hotwords
     )
@@ -132,8 +137,10 @@ def prune(hypotheses: Records, settings: Settings, hotwords: Automaton) -> Recor
 
 
 @njit(cache=True)
-def _candidates(row: Floats, peak: float, margin: float, blank: int, labels: Int32s) -> int:
-    """Fill `labels` with those within `margin` of the best, and count them."""
+def _candidates(
+    row: Floats, of_row: Int32s, peak: float, margin: float, labels: Int32s, scores: Floats
+) -> int:
+    """Fill `labels` and `scores` with those within `margin` of the best, and count them."""
     while True:
         floor, count = np.float32(peak - margin), 0
         for i in range(len(row)):  # With no branch, this loop is vectorised.
@@ -141,15 +148,15 @@ def _candidates(row: Floats, peak: float, margin: float, blank: int, labels: Int
         if count <= len(labels) or not margin:
             break
         margin = 0.8 * margin if margin > 1e-3 else 0.0
-    if count == 1 and row[blank] >= floor:
-        labels[0] = blank
-        return 1
-    count = 0
-    for i in range(len(row)):
-        if row[i] >= floor and count < len(labels):
-            labels[count] = i
-            count += 1
-    return count
+    found = 0
+    for step in range(len(row)):
+        i = step - 1 if step else len(row) - 1  # The blank is the first label or the last.
+        if row[i] >= floor:
+            labels[found], scores[found] = of_row[i], row[i]
+            found += 1
+            if found == min(count, len(labels)):
+                break
+    return found
 
 
 @njit(cache=True)
@@ -158,7 +165,7 @@ def _extend(
     parent_ends: Records,
     states: Floats,
     labels: Int32s,
-    row: Floats,
+    log_probs: Floats,
     floor: float,
     alphabet: Alphabet,
     settings: Settings,
@@ -176,9 +183,9 @@ def _extend(
     finished = _finish_words(parents, settings, hotwords)
     nlm_labels = len(starts_word) - 1 if states.size else 0
     size = count = 0
-    for label in labels:
-        probability = exp(float(row[label]))
-        weight, likely = probability / parents[0].mass, row[label] >= np.float32(floor)
+    for at, label in enumerate(labels):
+        probability = exp(float(log_probs[at]))
+        weight, likely = probability / parents[0].mass, log_probs[at] >= np.float32(floor)
         for i in range(len(parents)):
             parent = parents[i]
             held = parent.mass if label == blank else _mass_ending_in(parent, label, parent_ends)

@@ -1,5 +1,6 @@
 """Takes the segmenter's windows to the joint search."""
 
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.greedy import greedy_text
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.language_score import LanguageScore
@@ -27,12 +28,15 @@ class SegmentReader:
         self._spec = spec
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
-        size, log_probs = self._spec.frame_samples, encoded[ENCODER]
-        frames = (window.trusted_end - window.start) // size
+        size, frames = self._spec.frame_samples, Frames.of(encoded[ENCODER])
+        vocabulary, trusted = self._spec.vocabulary, (window.trusted_end - window.start) // size
         if ATTENTION_ENCODER in encoded:
-            (memory,), first_frame = encoded[ATTENTION_ENCODER], window.start // size
-            yield from self._search.decode(
-                log_probs[:frames], memory, first_frame, window.ends_turn
+            (memory,), log_probs = (
+                encoded[ATTENTION_ENCODER],
+                frames[:trusted].dense(len(vocabulary)),
             )
-        partial = "" if window.closes else greedy_text(log_probs[frames:], self._spec.vocabulary)
+            yield from self._search.decode(
+                log_probs, memory, window.start // size, window.ends_turn
+            )
+        partial = "" if window.closes else greedy_text(frames[trusted:], vocabulary)
         return Reading(self._search.take_final(), partial)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from delayed_fusion import script
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.greedy import greedy_text
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.fusion.language_score import LanguageScore
-from delayed_fusion.fusion.search import FusedSearch
+from delayed_fusion.fusion.search import FusedSearch, checked_peaks
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.options import Options
 from delayed_fusion.results import Word, merge_words
@@ -36,9 +37,9 @@ class JointSearch(FusedSearch[LabelBeam]):
         self, log_probs: Floats, memory: Floats, first_frame: int = 0, end_of_sentence: bool = True
     ) -> Task[None]:
         """Make a segment's words final, from its CTC log-probabilities and attention memory."""
-        log_probs, _ = self._checked(log_probs)
+        checked_peaks(log_probs)
         # An attention decoder invents text where nothing is said.
-        if not (heard := greedy_text(log_probs, self._vocabulary)):
+        if not (heard := greedy_text(Frames.of(log_probs), self._vocabulary)):
             return
         decoder, trigger = self._decoder, self._trigger
         self.beam = beam = LabelBeam(

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from delayed_fusion.acoustic.context import Context
 from delayed_fusion.acoustic.features import WhisperMel
 from delayed_fusion.acoustic.level import bounded
-from delayed_fusion.acoustic.spec import EncoderInput
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
 from delayed_fusion.fusion.language_score import LanguageScore
@@ -34,11 +34,11 @@ class AttentionSpec(BaseModel):
     prompt: list[int]
     max_labels: int
 
-    def encoder_input(self, segment: Floats) -> EncoderInput:
+    def encoder_input(self, segment: Floats) -> Floats:
         """[samples] -> [1, rows, bands]. This graph's length counts segments."""
         # These features are not normalised, so a level that no recording has is brought in range.
         leveled = bounded(segment)
-        return EncoderInput(self.features(leveled, self.rows)[None], 1)
+        return self.features(leveled, self.rows)[None]
 
 
 class JointSpec(CtcSpec):
@@ -68,7 +68,11 @@ class JointSpec(CtcSpec):
             return super().windower(options)
         return Segmenter(options, self.acoustic.frame_samples)
 
-    def encoder_inputs(self, window: Window, options: Options) -> dict[str, EncoderInput]:
+    def live_window_seconds(self, options: Options) -> float:
+        context = Context() if _is_joint(options) else self.acoustic.context
+        return context.window_seconds(options)
+
+    def encoder_inputs(self, window: Window, options: Options) -> dict[str, Floats]:
         inputs = super().encoder_inputs(window, options)
         segment = window.samples[: window.trusted_end - window.start]
         if _is_joint(options) and len(segment):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from delayed_fusion import Decoder, ModelError, Options, RequestError, Vocabulary
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.fusion.driver import drive, drive_one
 from delayed_fusion.search.ctc.search import BeamSearch
 from tests.helpers import Bigrams, random_log_probs, with_language
@@ -87,7 +88,7 @@ def test_any_split_of_the_frames_changes_nothing(fusion, seed, cuts, alphabet, n
         options = Options(fusion=fusion, beam=4, interval=7, nbest=nbest)
         search = BeamSearch(Vocabulary(*alphabet), *with_language(options, llm))
         for start, end in pairwise(bounds):
-            drive_one(search.advance(log_probs[start:end], start), llm.score)
+            drive_one(search.advance(Frames.of(log_probs[start:end]), start), llm.score)
         drive_one(search.finish(), llm.score)
         return search.take_final(), llm.texts()
 
@@ -196,7 +197,7 @@ def test_scores_cover_the_words_that_were_made_final_early(fusion, live, ending)
     options = Options(fusion=fusion, beam=4, nbest=3, word_bonus=0.4, letter_bonus=0.1)
     search = BeamSearch(Vocabulary(*LETTERS), *with_language(options, llm))
     for start in range(0, len(log_probs), 20):
-        drive_one(search.advance(log_probs[start : start + 20], start), llm.score)
+        drive_one(search.advance(Frames.of(log_probs[start : start + 20]), start), llm.score)
         if live:
             drive_one(search.settle(start * 0.02), llm.score)
     drive_one(search.finish(), llm.score)
@@ -227,7 +228,7 @@ def test_the_driver_shares_calls_and_confines_errors():
 
     def task(log_probs):
         search = BeamSearch(Vocabulary(*LETTERS), *with_language(Options(fusion="shortest"), llm))
-        yield from search.advance(log_probs, 0)
+        yield from search.advance(Frames.of(log_probs), 0)
         yield from search.finish()
         return [word.word for word in search.take_final().words]
 
@@ -247,7 +248,7 @@ def test_final_words_become_the_context_within_the_llms_limit():
     llm.max_tokens = 40
     search = BeamSearch(Vocabulary(*LETTERS), *with_language(Options(nbest=2), llm))
     for _ in range(20):
-        drive_one(search.advance(certain("abab|ba"), 0), llm.score)
+        drive_one(search.advance(Frames.of(certain("abab|ba")), 0), llm.score)
         drive_one(search.finish(), llm.score)
     texts = [text for (text,) in llm.texts()]
     assert texts[1] == "transcript: abab ba abab ba."

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from delayed_fusion import ModelError, Options, Recognizer, Vocabulary
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.search.ctc.nlm import Lstm
 from delayed_fusion.search.ctc.search import BeamSearch
@@ -21,7 +22,7 @@ def test_the_search_adds_the_score_that_torch_gives():
     log_probs = network(torch.tensor([[0, *labels[:-1]]]))[0].log_softmax(dim=-1)
     options = Options(fusion="none", nlm_weight=0.5, nlm_bonus=0.3, nbest=2)
     search = BeamSearch(VOCABULARY, *with_language(options), nlm=network.as_lstm())
-    drive_one(search.advance(np.log(np.eye(4)[[2, 2, 0, 3, 1, 0, 1, 3, 2]] + 1e-9), 0))
+    drive_one(search.advance(Frames.of(np.log(np.eye(4)[[2, 2, 0, 3, 1, 0, 1, 3, 2]] + 1e-9)), 0))
     drive_one(search.finish())
     (best,) = search.take_final().alternatives
     expected = 0.5 * log_probs[range(5), labels].sum().item() + 0.3 * 5
@@ -50,4 +51,4 @@ def test_scores_that_are_not_finite_are_an_error_and_not_a_crash():
         VOCABULARY, *with_language(Options(fusion="none", nlm_weight=0.5)), nlm=lstm
     )
     with pytest.raises(ModelError, match="FloatingPointError"):
-        drive_one(search.advance(np.log(np.eye(4)[[2, 3]] + 1e-9), 0))
+        drive_one(search.advance(Frames.of(np.log(np.eye(4)[[2, 3]] + 1e-9)), 0))

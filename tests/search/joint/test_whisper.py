@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from delayed_fusion import ModelError, Options, Recognizer, RequestError
-from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.encoder import GraphEncoder, onnx_graph
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.repository.loading import load_encoder
 from delayed_fusion.repository.manifest import Manifest
@@ -44,9 +44,9 @@ def exact(repository, tmp_path_factory):
         Manifest.read(repository).model.vocabulary,
     )
     spec = export_attention(SMALL_ATTENTION, "en", vocabulary, "fp32", folder)
-    encoder = Encoder(folder / ENCODER_FILE)
+    encoder = GraphEncoder(onnx_graph(folder / ENCODER_FILE))
     decoder = OnnxDecoder(folder / DECODER_FILE, spec, vocabulary)
-    yield folder, decoder, lambda clip: encoder(*spec.encoder_input(clip))[0]
+    yield folder, decoder, lambda clip: encoder([spec.encoder_input(clip)])[0][0]
     shutil.rmtree(folder)
 
 
@@ -70,7 +70,7 @@ def test_attention_alone_at_beam_1_is_transformers_greedy_decoding(exact, recogn
                 model.generate(features, **rules), skip_special_tokens=True
             )
         search = JointSearch(spec.vocabulary, decoder, *with_language(options))
-        drive_one(search.decode(ctc(*spec.encoder_input(clip)), encode(clip)), None)
+        drive_one(search.decode(*ctc([spec.encoder_input(clip)]), encode(clip)), None)
         assert " ".join(word.word for word in search.take_final().words) == stock[0].strip()
 
 

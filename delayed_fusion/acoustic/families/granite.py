@@ -5,31 +5,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from delayed_fusion.acoustic.features import Features
-from delayed_fusion_export.families.family import (
+from delayed_fusion.acoustic.extractors import Extractor
+from delayed_fusion.acoustic.families.family import (
     DepthwiseConvolution,
     Family,
+    attend,
     halved,
     linear,
-    valid_mask,
 )
-from delayed_fusion_export.quantize import WindowInt8Linear
+from delayed_fusion.acoustic.spectra import divide, valid_mask
+
+# Fused attention kernels want rows of a multiple of this many values.
+_ALIGNMENT = 8
 
 
 class Granite(Family):
-    int8_linear = WindowInt8Linear
-    pad_rows = 100
+    masks_padding = True
+    scales_by_window = True
     traced_seconds = 24
 
-    def __init__(self, model: Any, features: Features) -> None:
+    def __init__(self, model: Any, extractor: Extractor) -> None:
         encoder = model.encoder
-        super().__init__(features.row_samples * 2 ** len(encoder.config.subsample_layers))
+        super().__init__(extractor.row_samples * 2 ** len(encoder.config.subsample_layers))
         self.projection = encoder.input_linear
         self.blocks = nn.ModuleList(map(_Block, encoder.layers))
         self.middle_head, self.from_labels = encoder.out, encoder.out_mid
         self.head = model.ctc_head
 
-    def logits(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = self.projection(features * valid_mask(features, lengths)[..., None])
         for depth, block in enumerate(self.blocks, 1):
             x, lengths = block(x, lengths)
@@ -57,7 +60,7 @@ class _Block(nn.Module):
         x = x + self.attention(self.attention_norm(x), lengths)
         convolved = self.depthwise(self.conv_in(x) * valid_mask(x, lengths)[..., None])
         if self.depthwise.stride > 1:  # An odd last frame is dropped.
-            kept, lengths = torch.arange(x.shape[1] // 2), lengths // 2
+            kept, lengths = torch.arange(x.shape[1] // 2, device=x.device), divide(lengths, 2)
             x = (x.index_select(1, 2 * kept) + x.index_select(1, 2 * kept + 1)) / 2
             convolved = convolved.index_select(1, kept)
         x = x + self.conv_out(convolved)
@@ -70,30 +73,32 @@ class _Attention(nn.Module):
     def __init__(self, attention: Any) -> None:
         super().__init__()
         self.size, self.heads = attention.context_size, attention.config.num_attention_heads
-        self.query = linear(attention.q_proj.weight * attention.scaling, None)
-        self.key, self.value, self.out = attention.k_proj, attention.v_proj, attention.o_proj
+        weights = attention.q_proj.weight * attention.scaling, attention.k_proj.weight
+        self.inward = linear(torch.cat([*weights, attention.v_proj.weight]), None)
+        self.out = attention.o_proj
         # Column c is for a key that lies c - (size - 1) frames after its query.
-        distances = self.size - 1 - torch.arange(2 * self.size)
+        distances = self.size - 1 - torch.arange(2 * self.size, device=weights[0].device)
         keys = attention.rel_pos_emb(distances + attention.config.max_position_embeddings)
         self.position_keys = nn.Buffer(keys.T.contiguous())
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        (batch, frames, _), size = x.shape, self.size
-        # Only what follows the projections is padded to whole blocks, with masked copies.
-        places = torch.arange((frames + size - 1) // size * size)
-        rows = torch.where(places < frames, places, 0)
-        query, key, value = (
-            layer(x)
-            .index_select(1, rows)
-            .reshape(-1, size, self.heads, len(self.position_keys))
-            .transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )
-        # Read in rows that are one shorter, each query's distances line up with its keys.
-        by_distance = (query @ self.position_keys).flatten(2)[..., size - 1 : -1]
-        by_key = by_distance.unflatten(2, (size, 2 * size - 1))[..., :size]
-        key_bias = ((places < lengths[:, None]).to(x.dtype) - 1).reshape(-1, 1, 1, size) * 1e4
-        mixed = (query @ key.mT + by_key + key_bias).softmax(dim=-1) @ value
-        mixed = mixed.transpose(1, 2).reshape(batch, -1, self.heads * len(self.position_keys))
-        output: Tensor = self.out(mixed.index_select(1, torch.arange(frames)))
+        (batch, frames, _), head_size = x.shape, len(self.position_keys)
+        # A short window is one small block. Only what follows the projection is padded to blocks.
+        size = torch.sym_min(self.size, (frames + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT)
+        blocks = (frames + size - 1) // size
+        padded = nn.functional.pad(self.inward(x), (0, 0, 0, blocks * size - frames))
+        parts = padded.reshape(batch * blocks, size, 3, self.heads, head_size)
+        query, key, value = parts.permute(2, 0, 3, 1, 4).unbind()
+        key_bias = (valid_mask(padded, lengths) - 1).reshape(batch * blocks, 1, 1, size) * 1e4
+        mixed = attend(query, key, value, self._position_bias(query, size) + key_bias)
+        mixed = mixed.transpose(1, 2).reshape(batch, blocks * size, self.heads * head_size)
+        output: Tensor = self.out(nn.functional.pad(mixed, (0, 0, 0, frames - blocks * size)))
         return output
+
+    def _position_bias(self, query: Tensor, size: int) -> Tensor:
+        """[blocks, heads, size, head_size] -> [blocks, heads, size, size]"""
+        steps = torch.arange(size, device=query.device)
+        near = torch.arange(2 * size, device=query.device) + self.size - size
+        by_distance = query.transpose(1, 2) @ self.position_keys.index_select(1, near)
+        columns = (steps - steps[:, None] + size - 1).expand(*query.shape[:2], -1, -1)
+        return by_distance.transpose(1, 2).gather(3, columns)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from delayed_fusion.acoustic.features import Features
-from delayed_fusion_export.families.family import Family
-from delayed_fusion_export.families.generic import Generic
-from delayed_fusion_export.families.granite import Granite
-from delayed_fusion_export.families.parakeet import Parakeet
-from delayed_fusion_export.families.wav2vec2 import Wav2Vec2
+from delayed_fusion.acoustic.extractors import Extractor
+from delayed_fusion.acoustic.families.family import Family
+from delayed_fusion.acoustic.families.generic import Generic
+from delayed_fusion.acoustic.families.granite import Granite
+from delayed_fusion.acoustic.families.parakeet import Parakeet
+from delayed_fusion.acoustic.families.wav2vec2 import Wav2Vec2
 
-MakeFamily = Callable[[Any, Features], Family]
+MakeFamily = Callable[[Any, Extractor], Family]
 _BY_TYPE: dict[str, MakeFamily] = {
     "granite_speech5_ctc": Granite,
     "parakeet_ctc": Parakeet,

@@ -6,16 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from delayed_fusion.acoustic.features import Features
-from delayed_fusion_export.families.family import Family, conv_as_linear
-from delayed_fusion_export.quantize import TokenInt8Linear
+from delayed_fusion.acoustic.extractors import Extractor
+from delayed_fusion.acoustic.families.family import Family, conv_as_linear
 
 
 class Wav2Vec2(Family):
-    # One scale for a whole window is too coarse for its convolutions.
-    int8_linear = TokenInt8Linear
-
-    def __init__(self, model: Any, features: Features) -> None:
+    def __init__(self, model: Any, extractor: Extractor) -> None:
         super().__init__(math.prod(model.config.conv_stride))
         # The traced SDPA spends its time guarding against NaN.
         model.set_attn_implementation("eager")
@@ -27,7 +23,7 @@ class Wav2Vec2(Family):
         self.encoder = base.encoder
         self.head = model.lm_head
 
-    def logits(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = self.projection(self.convolutions(self.first(features.mT).mT))
         x = x[0] if isinstance(x, tuple) else x
         logits = self.head(self.encoder(x).last_hidden_state)
@@ -44,8 +40,9 @@ class _Convolution(nn.Module):
         self.layers = nn.Sequential(conv_as_linear(layer.conv), norm, layer.activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        starts = torch.arange((x.shape[1] - self.taps) // self.stride + 1) * self.stride
-        rows = (starts[:, None] + torch.arange(self.taps)).flatten()
+        count = (x.shape[1] - self.taps) // self.stride + 1
+        starts = torch.arange(count, device=x.device) * self.stride
+        rows = (starts[:, None] + torch.arange(self.taps, device=x.device)).flatten()
         patches = x.index_select(1, rows).view(x.shape[0], -1, self.taps * x.shape[2])
         output: Tensor = self.layers(patches)
         return output

@@ -5,41 +5,41 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from delayed_fusion.acoustic.features import Features
-from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE
-from delayed_fusion_export.families.family import (
+from delayed_fusion.acoustic.extractors import Extractor
+from delayed_fusion.acoustic.families.family import (
     DepthwiseConvolution,
     Family,
+    attend,
     conv_as_linear,
     halved,
     linear,
-    valid_mask,
 )
-from delayed_fusion_export.quantize import WindowInt8Linear
+from delayed_fusion.acoustic.spectra import divide, valid_mask
+from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE
 
 
 class Parakeet(Family):
-    int8_linear = WindowInt8Linear
-    pad_rows = 200
+    masks_padding = True
+    scales_by_window = True
 
-    def __init__(self, model: Any, features: Features) -> None:
+    def __init__(self, model: Any, extractor: Extractor) -> None:
         encoder = model.encoder
-        super().__init__(features.row_samples * encoder.config.subsampling_factor)
+        super().__init__(extractor.row_samples * encoder.config.subsampling_factor)
         reach = MAX_WINDOW_SECONDS * SAMPLE_RATE // self.frame_samples + 2
-        offsets = encoder.encode_positions(torch.zeros(1, reach, 1))[0]
+        offsets = encoder.encode_positions(model.ctc_head.weight.new_zeros(1, reach, 1))[0]
         self.subsampling = encoder.subsampling.layers
         self.projection = encoder.subsampling.linear
         self.input_scale = encoder.input_scale
         self.blocks = nn.ModuleList(_Block(block, offsets) for block in encoder.layers)
         self.head = conv_as_linear(model.ctc_head)
 
-    def logits(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = features[:, None]
         for layer in self.subsampling:
             if isinstance(layer, nn.Conv2d) and layer.stride[0] > 1:
                 # Only a strided kernel reaches past the last valid row.
                 x = x * valid_mask(x, lengths, axis=2)[:, None, :, None]
-                lengths = (lengths - 1) // layer.stride[0] + 1
+                lengths = divide(lengths - 1, layer.stride[0]) + 1
             x = layer(x)
         x = self.projection(x.transpose(1, 2).flatten(2)) * self.input_scale
         valid = valid_mask(x, lengths)
@@ -89,13 +89,12 @@ class _Block(nn.Module):
         )
         # Row r of the table is for the offset `centre - r`. This takes frames - 1 to -frames.
         centre = self.position_keys.shape[1] // 2
-        rows = torch.arange(centre - frames + 1, centre + frames + 1)
+        rows = torch.arange(centre - frames + 1, centre + frames + 1, device=x.device)
         offsets = self.position_keys.index_select(1, rows).to(x.dtype)
         by_offset = (query + self.position_bias) @ offsets.mT
-        steps = torch.arange(frames)
+        steps = torch.arange(frames, device=x.device)
         columns = (steps - steps[:, None] + frames - 1).expand(batch, self.heads, -1, -1)
-        logits = query @ key.mT + by_offset.gather(3, columns) + key_bias
-        mixed: Tensor = logits.softmax(dim=-1) @ value
+        mixed = attend(query, key, value, by_offset.gather(3, columns) + key_bias)
         return mixed.transpose(1, 2).flatten(2)
 
     def _convolve(self, x: Tensor, valid: Tensor) -> Tensor:

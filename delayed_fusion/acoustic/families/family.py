@@ -1,4 +1,4 @@
-"""What the export needs from a family of CTC models."""
+"""What a `Network` needs from a family of CTC models."""
 
 from typing import Any
 
@@ -10,12 +10,13 @@ from torch.nn.utils import fuse_conv_bn_weights
 class Family(nn.Module):
     """A transformers CTC model, rearranged so that its heavy work is in linear layers.
 
-    A subclass is made from the stock model and its `Features`.
+    A subclass is made from the stock model and its `Extractor`.
     """
 
-    int8_linear: type[nn.Module]
-    pad_rows = 1
-    """Above 1 if the graph masks padding, which then never changes its output."""
+    masks_padding = False
+    """Whether padding never changes its output. It then needs an extractor with `spectra`."""
+    scales_by_window = False
+    """Whether int8 can do with one scale for all of a window's activations."""
     traced_seconds = 2
     """Long enough that no size in the graph is 1 by chance."""
 
@@ -23,13 +24,9 @@ class Family(nn.Module):
         super().__init__()
         self.frame_samples = frame_samples
 
-    def logits(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, rows, width], [batch] -> [batch, frames, labels], [batch]"""
-        raise NotImplementedError
-
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        logits, frames = self.logits(features, lengths[:, 0].long())
-        return logits.float().log_softmax(dim=-1), frames[:, None].to(torch.int32)
+        """[batch, rows, width], [batch] -> logits [batch, frames, labels], [batch]"""
+        raise NotImplementedError
 
 
 class DepthwiseConvolution(nn.Module):
@@ -57,9 +54,12 @@ def halved(feed_forward: Any) -> nn.Module:
     return nn.Sequential(feed_forward.linear1, feed_forward.activation, half)
 
 
-def valid_mask(x: Tensor, lengths: Tensor, axis: int = 1) -> Tensor:
-    """[batch, frames]: 1 for a frame of `x`, and 0 for padding."""
-    return (torch.arange(x.shape[axis]) < lengths[:, None]).to(x.dtype)
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """[batch, heads, frames, size], with the scale already in `query`."""
+    if query.is_cuda:
+        return nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+    # Traced, that function spends its time guarding against NaN.
+    return (query @ key.mT + bias).softmax(dim=-1) @ value
 
 
 def linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

@@ -1,0 +1,29 @@
+"""How much a model must hear around a frame to get it right."""
+
+from pydantic import BaseModel
+
+from delayed_fusion.options import Options
+
+_FILE_LEFT_SECONDS, _FILE_LOOKAHEAD_SECONDS = (4.0, 7.0), 2.0
+
+
+class Context(BaseModel, frozen=True):
+    """Of live windows. The defaults suit any model, and cost about seven encodings of each second.
+
+    A window starts between the `left` times before its first new frame. `lookahead` is a share of
+    the option `latency`.
+    """
+
+    left: tuple[float, float] = _FILE_LEFT_SECONDS
+    lookahead: float = 0.425
+
+    def left_seconds(self, options: Options) -> tuple[float, float]:
+        return self.left if options.stream else _FILE_LEFT_SECONDS
+
+    def lookahead_seconds(self, options: Options) -> float:
+        """Audio that the encoder must have heard past a frame before the search takes it."""
+        return options.latency * self.lookahead if options.stream else _FILE_LOOKAHEAD_SECONDS
+
+    def window_seconds(self, options: Options) -> float:
+        """The usual length of a live window in unbroken speech."""
+        return sum(self.left) / 2 + options.step_seconds + self.lookahead_seconds(options)

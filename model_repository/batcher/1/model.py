@@ -1,0 +1,3 @@
+from delayed_fusion_backends.batcher import BatcherModel
+
+TritonPythonModel = BatcherModel
