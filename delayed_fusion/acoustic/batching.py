@@ -67,15 +67,15 @@ class Batching:
         rows = np.array(waiting)
         padded = np.array(self.lengths)[np.searchsorted(self.lengths, rows)]
         others = 1 + np.argsort(-padded[1:], kind="stable")
-        best = np.array([0])
-        for length in np.unique(padded[padded >= padded[0]])[:_LENGTHS_A_DOUBLING].tolist():
+        batches = []
+        # No longer than twice the first, so that a live window does not wait for a batch of files.
+        for length in np.unique(padded[(padded >= padded[0]) & (padded <= 2 * padded[0])]).tolist():
             batch = np.append(0, others[padded[others] <= length])[: self.limit(length)]
             sizes = length * np.arange(1, len(batch) + 1)
             is_tight = rows[batch].cumsum() >= (1 - MAX_PADDING) * sizes
             fitting = np.flatnonzero(is_tight | (sizes <= _SMALL_SHARE * self.most_rows))
-            if len(fitting) and fitting[-1] >= len(best):
-                best = batch[: fitting[-1] + 1]
-        chosen: list[int] = best.tolist()
+            batches.append(batch[: 1 + fitting.max(initial=0)])
+        chosen: list[int] = max(batches, key=len).tolist()
         return chosen
 
 

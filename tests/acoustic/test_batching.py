@@ -80,10 +80,10 @@ def test_windows_share_a_batch_and_only_the_one_at_fault_fails(busy):
 
 def test_a_window_that_is_due_goes_before_those_that_came_first(busy):
     batcher, graph = busy
-    outputs = batcher.submit([window(1, 4000)] * 64) + batcher.submit([window(2, 300)], due=0)
+    outputs = batcher.submit([window(1, 4000)] * 64) + batcher.submit([window(2, 300)] * 3, due=0)
     graph.go.set()
     wait(outputs)
-    assert graph.batches.index([2]) < 2 * BATCHES_AT_ONCE < len(graph.batches)
+    assert graph.batches.index([2, 2, 2]) < 2 * BATCHES_AT_ONCE < len(graph.batches)
 
 
 @pytest.mark.parametrize("busy", [Batching()], indirect=True)

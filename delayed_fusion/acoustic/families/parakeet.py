@@ -25,7 +25,8 @@ class Parakeet(Family):
     def __init__(self, model: Any, extractor: Extractor) -> None:
         encoder = model.encoder
         super().__init__(extractor.row_samples * encoder.config.subsampling_factor)
-        reach = MAX_WINDOW_SECONDS * SAMPLE_RATE // self.frame_samples + 2
+        # The longest window, and its padding.
+        reach = (MAX_WINDOW_SECONDS + 1) * SAMPLE_RATE // self.frame_samples + 2
         offsets = encoder.encode_positions(model.ctc_head.weight.new_zeros(1, reach, 1))[0]
         self.subsampling = encoder.subsampling.layers
         self.projection = encoder.subsampling.linear
