@@ -63,6 +63,12 @@ class Tape:
         lengths = draw.uniform(0.5, 1.5, count) * seconds * SAMPLE_RATE
         return [looped[draw.integers(frames) * size :][: int(length)] for length in lengths]
 
+    def save_tables(self, path: Path) -> None:
+        """For a release that cannot import this module."""
+        texts = {"manifest": self.manifest.model_dump_json(), "tokenizer": self.tokenizer}
+        scores = {"pairs": self._pairs, "pair_scores": self._pair_scores}
+        np.savez(path, best=self.best, signs=self._signs, **scores, **texts)
+
     def first_frame(self, samples: Floats) -> int:
         """Of a window. One that is not from the tape, as when a server times itself, gets 0."""
         return self._by_signs.get((samples[:_SIGNS] > 0).tobytes(), 0)

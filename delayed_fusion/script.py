@@ -61,7 +61,8 @@ def begins_unspaced_word(text: str) -> bool:
 
 def fold(text: str) -> str:
     """What is said: no capitals or marks, and a separator before each unspaced letter."""
-    return _BEFORE_UNSPACED.sub(SEPARATOR, text.translate(_WITHOUT_MARKS).lower())
+    said = text.translate(_WITHOUT_MARKS).lower()
+    return said if said.isascii() else _BEFORE_UNSPACED.sub(SEPARATOR, said)
 
 
 def width(text: str) -> int:

@@ -101,6 +101,8 @@ class StreamDecoder:
             self._writer.end_window(window.end / SAMPLE_RATE)
         if not self._partial:
             yield from self._pass_silence(window.end)
+        elif final.words:
+            self._words += self._writer.release()
 
     def _pass_silence(self, until: int) -> Task[None]:
         """No word but the final ones lies before the sample `until`."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from delayed_fusion.audio import read_audio
 from delayed_fusion.errors import BusyError, RequestError
 from delayed_fusion.options import READING, Options
 from delayed_fusion_cli.console import print_table
@@ -54,7 +55,7 @@ def perf(
     if max_latency_ms:
         options = Options(stream=True).over(options)
     if keep_input:
-        write_input(keep_input, audio, options)
+        write_input(keep_input, map(read_audio, audio), options)
         return
     draw = _plotter(plot) if plot else None
     with ExitStack() as stack:

@@ -1,9 +1,11 @@
 """Brings a window to the level that the models know, whatever its scale and its neighbours."""
 
+import re
+
 import numpy as np
 from scipy import ndimage
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.arrays import Floats, quantile
 
 _BLOCK = 640  # 40 ms.
 # The RMS of the loudest blocks of speech. Well-recorded speech has about this.
@@ -12,6 +14,7 @@ _LEVEL = 0.1
 _PASSAGE_BLOCKS, _QUIET = 25, 10 ** (-24 / 20)
 # It may be speech, and not noise or a breath, if this many blocks stand this far above its floor.
 _SPEECH_BLOCKS, _ABOVE_FLOOR = 15, 10 ** (15 / 20)
+_LONG_RUN = re.compile(b"\1{%d,}" % _SPEECH_BLOCKS)
 _PEAK_BOUNDS = 0.05, 1.0
 
 
@@ -19,18 +22,17 @@ def evened(samples: Floats) -> Floats:
     """At one level, with any passage of far quieter speech raised to near the rest."""
     if len(samples) < _BLOCK or not (peak := float(max(samples.max(), -samples.min()))):
         return bounded(samples)
-    samples = samples / np.float32(peak)
     blocks = samples[: len(samples) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
     blocks = blocks - np.einsum("ij->i", blocks)[:, None] / np.float32(_BLOCK)
-    levels = np.sqrt(np.einsum("ij,ij->i", blocks, blocks) / np.float32(_BLOCK)) + np.float32(1e-7)
+    energies = np.einsum("ij,ij->i", blocks, blocks).tolist()
+    levels = [(energy / _BLOCK) ** 0.5 / peak + 1e-7 for energy in energies]
     # A click must not set the level, so it is that of the loudest fifth of a second.
-    loudest = np.sort(levels)[-5:].tolist()
+    loudest = sorted(levels)[-5:]
     loud = max(loudest[0], loudest[-1] / 10, 1e-3)
-    if (gains := _passage_gains(levels, loud)) is not None:
-        centres = (np.arange(len(gains)) + 0.5) * _BLOCK
-        samples *= np.interp(np.arange(len(samples)), centres, gains).astype(np.float32)
-    samples *= np.float32(_LEVEL / loud)
-    return samples
+    scaled: Floats = samples * np.float32(min(_LEVEL / loud / peak, 1e30))
+    if passages := [found for found in _quiet_passages(levels, loud) if _has_speech(levels[found])]:
+        scaled *= _gains(np.array(levels), loud, passages, len(samples))
+    return scaled
 
 
 def bounded(samples: Floats) -> Floats:
@@ -40,15 +42,28 @@ def bounded(samples: Floats) -> Floats:
     return samples if peak in (0, wanted) else samples / peak * wanted
 
 
-def _passage_gains(levels: Floats, loud: float) -> Floats | None:
-    """Each block's gain, or None if there is no quiet passage of speech."""
-    if b"\1" * _SPEECH_BLOCKS not in (levels < _QUIET * loud).tobytes():
-        return None
+def _quiet_passages(levels: list[float], loud: float) -> list[slice]:
+    """One at an edge of the window may go on beyond it, so it need not be so long."""
+    is_quiet = bytes(level < _QUIET * loud for level in levels)
+    return [
+        slice(*run.span())
+        for run in _LONG_RUN.finditer(is_quiet)
+        if len(run[0]) >= _PASSAGE_BLOCKS or not run.start() or run.end() == len(levels)
+    ]
+
+
+def _has_speech(levels: list[float]) -> bool:
+    floor, level = quantile(levels, 0.1), quantile(levels, 0.9)
+    least = max(floor * _ABOVE_FLOOR, level / 3)
+    return sum(found > least for found in levels) >= _SPEECH_BLOCKS
+
+
+def _gains(levels: Floats, loud: float, passages: list[slice], samples: int) -> Floats:
     # Closing fills the short gaps between loud sounds, and leaves a passage's edges where they are.
-    envelope = ndimage.grey_closing(levels, _PASSAGE_BLOCKS)
-    gains = np.ones_like(levels)
-    for (passage,) in ndimage.find_objects(ndimage.label(envelope < _QUIET * loud)[0]):
-        floor, level = np.quantile(levels[passage], [0.1, 0.9])
-        if (levels[passage] > max(floor * _ABOVE_FLOOR, level / 3)).sum() >= _SPEECH_BLOCKS:
-            gains[passage] = loud / 2 / np.maximum(envelope[passage], level)
-    return ndimage.minimum_filter1d(gains, 3) if (gains > 1).any() else None
+    envelope, gains = ndimage.grey_closing(levels, _PASSAGE_BLOCKS), np.ones_like(levels)
+    for passage in passages:
+        level = quantile(levels[passage].tolist(), 0.9)
+        gains[passage] = loud / 2 / np.maximum(envelope[passage], level)
+    centres = (np.arange(len(gains)) + 0.5) * _BLOCK
+    smooth = ndimage.minimum_filter1d(gains, 3)
+    return np.interp(np.arange(samples), centres, smooth).astype(np.float32)

@@ -29,21 +29,33 @@ class PauseDetector:
         self._position = 0
         self._speech_level, self._noise_level = 0.0, np.inf
         self._quiet_blocks = self._pause_blocks  # Quiet at the start is no pause.
+        self._recent = [self._quiet_blocks]  # Before the last push, and after each block.
 
     def push(self, samples: Floats) -> list[int]:
         """Each position in the stream, in samples, at which a pause has become long enough."""
-        samples = np.concatenate([self._rest, samples])
+        if len(self._rest):
+            samples = np.concatenate([self._rest, samples])
         whole = len(samples) - len(samples) % self._block
         self._rest = samples[whole:].copy()
         with np.errstate(all="ignore"):  # The windower refuses NaN and infinity by name.
-            energies = samples[:whole].reshape(-1, self._block).var(axis=1)
-        pauses = []
+            blocks = samples[:whole].reshape(-1, self._block)
+            blocks = blocks - np.einsum("ij->i", blocks)[:, None] / np.float32(self._block)
+            energies = np.einsum("ij,ij->i", blocks, blocks) / np.float32(self._block)
+        pauses, self._recent = [], [self._quiet_blocks]
         for energy in energies.tolist():
             self._position += self._block
             self._quiet_blocks = self._quiet_blocks + 1 if self._is_quiet(energy) else 0
+            self._recent.append(self._quiet_blocks)
             if self._quiet_blocks == self._pause_blocks:
                 pauses.append(self._position)
         return pauses
+
+    def quiet_seconds(self, position: int) -> float:
+        """For how long it had been quiet at a position within the last push."""
+        return (
+            self._recent[position // self._block - self._position // self._block - 1]
+            / BLOCKS_A_SECOND
+        )
 
     def _is_quiet(self, energy: float) -> bool:
         if energy < _DIGITAL_SILENCE:

@@ -1,5 +1,7 @@
 """When to call the LLM. A new schedule is one class here, and one name in `Options.fusion`."""
 
+import math
+
 from delayed_fusion.fusion.beam import Beam, agreed_words
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.options import Fusion, Options
@@ -16,6 +18,9 @@ class Trigger:
 
     on_words = False
     """Ask `due` whenever the set of finished words in the beam has changed."""
+
+    least_unscored = 0, 0
+    """But only if so many prefixes have unscored words, or several have so many between them."""
 
     next_step = 2**62
     """Ask `due` at this step."""
@@ -85,12 +90,17 @@ class Adaptive(Trigger):
     wasted_words = 20
     crowded_share = 0.75
 
+    def __init__(self, options: Options, language: LanguageScore) -> None:
+        super().__init__(options, language)
+        self._crowd = math.ceil(self.crowded_share * options.beam)
+        self.least_unscored = max(2, self._crowd), self.wasted_words
+
     def due(self, beam: Beam, step: int) -> bool:
         prefixes = beam.prefixes()
         fresh = [prefix for prefix in prefixes if prefix.unscored]
         if len(fresh) < 2:
             return False
-        if len(fresh) >= self.crowded_share * self.options.beam and len(beam) >= self.options.beam:
+        if len(fresh) >= self._crowd and len(beam) >= self.options.beam:
             return True
         agreed = agreed_words(prefixes)
         wasted = sum(min(prefix.unscored, prefix.count - agreed) for prefix in fresh)

@@ -8,7 +8,8 @@ from delayed_fusion.options import Checked
 
 MAX_STREAMS, MAX_INSTANCES = 8192, 64
 # While a chunk is worked on, these times pass between the checks that its client still waits.
-WATCH_SECONDS = 2, 3, 7, 18, 30
+# Each check is a step of the ensemble, which every chunk pays for.
+WATCH_SECONDS = 2, 6, 22
 DEFAULT_HANG_SECONDS = 40.0
 
 

@@ -92,6 +92,11 @@ class Punctuator:
             final += self._release(len(self.held) - lag)
         return final
 
+    def release(self) -> list[Word]:
+        """More words follow in the same breath, so a model that punctuates has had its say."""
+        is_open = self._in_lapse or len(self._drafts) > 1 or self._window_end is not None
+        return [] if is_open or not self._lapses else self._release(len(self.held))
+
     def end_window(self, seconds: float) -> None:
         """The model has heard nothing past this time, so it took that for a sentence's end."""
         self._window_end = seconds if self._lapses else None

@@ -38,6 +38,10 @@ class Writer:
         """The words that are ready."""
         return self._punctuate(self._respeller.push(self._tidy(words), flush=False))
 
+    def release(self) -> list[Word]:
+        """What was held only in case the speaker stopped there."""
+        return self._punctuator.release() if self._punctuator else []
+
     def end_window(self, seconds: float) -> None:
         """The model has heard the words before this time apart from those after it."""
         if self._punctuator:

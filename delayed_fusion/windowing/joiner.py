@@ -43,7 +43,12 @@ class Joiner:
         self._seam = 0  # The search has had the frames before this one.
         self._before: list[Run] = []  # The last labels that it has had.
         self._after: list[Run] = []  # What the last window saw past the seam.
+        self._spoken_until = 0
         self._overlaps = False
+
+    def spoken_frames(self, window: Window) -> int:
+        """How many of a window's frames lie before the end of the last word that was taken."""
+        return self._spoken_until - window.start // self._spec.frame_samples
 
     def join(self, window: Window, frames: Frames) -> Joined:
         spec = self._spec
@@ -65,6 +70,8 @@ class Joiner:
         else:
             seam = self._quiet_frame(frames, first, resume, limit)
         taken = self._before + [run for run in runs if resume <= run.start < seam]
+        spoken = (run.end for run in reversed(taken) if spec.vocabulary.is_spoken[run.label])
+        self._spoken_until = next(spoken, self._spoken_until)
         self._before = [run for run in taken if run.start >= seam - self._compared]
         self._after = [run for run in runs if run.start >= seam]
         self._seam, self._overlaps = seam, not window.closes
@@ -80,7 +87,7 @@ class Joiner:
         """The frame of the new window that stands where the seam stood in the old one."""
         seam = self._seam
         near = [run for run in runs if abs(run.start - seam) <= self._compared]
-        before = self._said(self._before)
+        before, has_mark = self._said(self._before), self._ends_in_mark(self._before)
         after = self._said([run for run in self._after if run.start <= seam + self._compared])
         gaps = zip(
             [first, *(run.end for run in near)], [*(run.start for run in near), end], strict=True
@@ -92,7 +99,7 @@ class Joiner:
                 edits = Levenshtein.distance(before, self._said(near[:cut]))
                 edits += Levenshtein.distance(after, self._said(near[cut:]))
                 # A mark at the seam is taken from one window, and never from both or neither.
-                slips = self._ends_in_mark(near[:cut]) != self._ends_in_mark(self._before)
+                slips = self._ends_in_mark(near[:cut]) != has_mark
                 choices.append((edits, slips, abs(frame - seam), frame))
         return min(choices)[-1] if choices else min(seam, end)
 

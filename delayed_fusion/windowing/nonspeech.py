@@ -21,10 +21,16 @@ _LEAD_SECONDS, _MARGIN_SECONDS = 2.0, 0.32
 _TESTS = (0.93, 0.5, 0.12), (0.55, 0.75, 0.12), (0.4, 0.9, 0.18)
 
 
-def without_nonspeech(frames: Frames, samples: Floats, spec: AcousticSpec) -> Frames:
-    """One window's frames, with a sure blank in place of each phrase that is not speech."""
+def without_nonspeech(
+    frames: Frames, samples: Floats, spec: AcousticSpec, judged: int = 0
+) -> Frames:
+    """One window's frames, with a sure blank in place of each phrase that is not speech.
+
+    A phrase that begins in the first `judged` frames has been taken for speech before.
+    """
     phrases = _phrases(frames, spec)
-    false = [runs for runs in phrases if not _is_speech(runs, frames, samples, spec)]
+    new = (runs for runs in phrases if runs[0].start >= judged)
+    false = [runs for runs in new if not _is_speech(runs, frames, samples, spec)]
     if phrases and not false:
         return frames
     reach = round(_GAP_SECONDS / 2 / spec.frame_seconds)

@@ -11,6 +11,9 @@ from delayed_fusion.windowing.windower import SECOND, Tick, Windower, speech_end
 
 # A file's window is cut once it is this long, at a pause within the last part of it.
 FILE_WINDOW_SECONDS, FILE_PAUSE_SECONDS = 25, 15
+# A live step is left out if a pause will soon give a window anyway, or if a window has shown it.
+# A quiet as short as a gap between words shows nothing.
+_NEAR_SECONDS, _GAP_SECONDS, _LONG_PAUSE_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 0.25, 1.5, 3.5
 
 
 class OverlappingWindower(Windower):
@@ -20,6 +23,7 @@ class OverlappingWindower(Windower):
         super().__init__(options, frame_samples)
         self._lookahead = round(context.lookahead_seconds(options) * SECOND)
         self._left = [round(seconds * SECOND) for seconds in context.left_seconds(options)]
+        self._cut_at = 0  # Where the last window that did not close ended.
 
     def _cut(self, position: int, tick: Tick) -> Iterator[Window]:
         audio, ends_turn = self._audio(position), tick is Tick.TURN_END
@@ -27,11 +31,28 @@ class OverlappingWindower(Windower):
             yield self._window(end, end, closes=True, ends_turn=ends_turn)
             self._drop(end)
             self._overlaps = False
+        elif tick is Tick.STEP and self._can_wait(position):
+            return
         elif self._options.stream or len(audio) >= FILE_WINDOW_SECONDS * SECOND:
             trusted = max(0, len(audio) - self._lookahead)
             yield self._window(len(audio), trusted, closes=False, ends_turn=False)
             self._drop(self._context_start(audio, trusted))
-            self._overlaps = True
+            self._overlaps, self._cut_at = True, position
+
+    def _can_wait(self, position: int) -> bool:
+        """Whether a live step needs no window, because nobody seems to speak.
+
+        Its audio is kept for the next window, so soft speech is only heard later.
+        """
+        unheard = (position - self._cut_at) / SECOND
+        if not (self._pauses and self._overlaps) or unheard > _LONGEST_WAIT_SECONDS:
+            return False
+        quiet, turn_silence = self._pauses.quiet_seconds(position), self._options.turn_silence
+        pause_is_near = (
+            turn_silence - _NEAR_SECONDS <= quiet <= turn_silence and quiet > _GAP_SECONDS
+        )
+        pause_was_heard = quiet - unheard >= min(turn_silence, _LONG_PAUSE_SECONDS) + _GAP_SECONDS
+        return (pause_is_near and unheard < 1.5 * self._options.step_seconds) or pause_was_heard
 
     def _closing_point(self, audio: Floats, ends_turn: bool) -> int | None:
         """Where in `audio` a window can end with no word cut, if it is time for that."""

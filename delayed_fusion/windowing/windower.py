@@ -71,7 +71,7 @@ class Windower(ABC):
                 f"a chunk of {len(chunk) / rate:.0f} s is past the limit of {MAX_CHUNK_SECONDS} s:"
                 " send the audio in several requests"
             )
-        if not np.abs(chunk).max(initial=0) <= _MAX_AMPLITUDE:
+        if not max(chunk.max(initial=0), -chunk.min(initial=0)) <= _MAX_AMPLITUDE:
             raise RequestError("the audio holds samples that are NaN, infinite or absurdly large")
         return self._resampler.push(chunk, last)
 

@@ -28,12 +28,13 @@ from delayed_fusion_backends.tensors import (
     Reply,
     Request,
     array,
+    borrowed,
+    bytes_tensor,
     instance_of,
     own_board,
     refuse,
     repository_of,
     respond,
-    scalar,
 )
 
 # Each observation is a call to Triton's process, so a busy search makes only this many at a time.
@@ -57,7 +58,7 @@ class _ChunkReply:
     def send(self, body: str) -> None:
         if reply := self._reply:
             self._reply = None
-            reply(respond(ANSWER=self._answer._replace(body=body).pack()))
+            reply(respond(ANSWER=bytes_tensor(self._answer._replace(body=body).pack())))
         else:
             Promise(self._board, self._answer).keep(body)
 
@@ -91,7 +92,7 @@ class BeamSearchModel:
             reply, samples = Reply(request), array(request, "SAMPLES")[0]
             try:
                 message, cut = unpack_cut(
-                    scalar(request, "CUT"), samples, self._board.server["key"]
+                    borrowed(request, "CUT").tobytes(), samples, self._board.server["key"]
                 )
             except RequestError as error:
                 reply(refuse(error))

@@ -26,7 +26,7 @@ from delayed_fusion_backends.messages import (
     unpack_scores,
 )
 from delayed_fusion_backends.streams import SequenceId
-from delayed_fusion_backends.tensors import Request, text_tensor
+from delayed_fusion_backends.tensors import Request, bytes_tensor
 
 
 def check_internal(request: Request, board: Board) -> None:
@@ -70,7 +70,7 @@ def end_sequence(board: Board, key: SequenceId, searched: bool) -> None:
             call(
                 board,
                 "beam_search",
-                {"SAMPLES": silence, "CUT": text_tensor("")},
+                {"SAMPLES": silence, "CUT": bytes_tensor("")},
                 ["ANSWER"],
                 **end,
             )

@@ -20,6 +20,7 @@ from delayed_fusion_backends.tensors import (
     Request,
     Response,
     array,
+    bytes_tensor,
     ends,
     own_board,
     refuse,
@@ -114,7 +115,7 @@ class FrontendModel:
             options=None if cut.index else stream.options,
             made_at=time.time(),
         )
-        return respond(CUT=message, SAMPLES=samples[None])
+        return respond(CUT=bytes_tensor(message), SAMPLES=samples[None])
 
     def _sweep(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):

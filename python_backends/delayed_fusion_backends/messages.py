@@ -80,19 +80,23 @@ def split_rows(joined: Floats, counts: Int32s) -> list[Floats]:
     return [joined[start:end] for start, end in pairwise([0, *accumulate(counts.tolist())])]
 
 
-def pack_outputs(results: Sequence[Floats | DelayedFusionError]) -> dict[str, NDArray[Any] | str]:
+def pack_outputs(results: Sequence[Floats | DelayedFusionError]) -> dict[str, NDArray[Any]]:
     outputs = [result for result in results if isinstance(result, np.ndarray)]
     frames = [len(result) if isinstance(result, np.ndarray) else -1 for result in results]
     errors = (pack_error(result) for result in results if isinstance(result, DelayedFusionError))
     joined = _join_rows(outputs or [np.zeros(1, np.float32)])
-    parts = joined, np.array([frames], np.int32), next(errors, "")
+    parts = (
+        joined,
+        np.array([frames], np.int32),
+        np.frombuffer(next(errors, " ").encode(), np.uint8)[None],
+    )
     return dict(zip(ENCODER_OUTPUTS, parts, strict=True))
 
 
 def unpack_outputs(
     joined: Floats, frames: Int32s, error: NDArray[Any]
 ) -> list[Floats | DelayedFusionError]:
-    message, outputs = error.item().decode(), split_rows(joined[0], np.maximum(frames[0], 0))
+    message, outputs = error.tobytes().decode(), split_rows(joined[0], np.maximum(frames[0], 0))
     return [
         output if count >= 0 else unpack_error(message) or ModelError(message)
         for output, count in zip(outputs, frames[0].tolist(), strict=True)

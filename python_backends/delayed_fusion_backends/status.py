@@ -7,7 +7,14 @@ from pathlib import Path
 
 from delayed_fusion.repository.layout import LLM, MANIFEST, SEARCH
 from delayed_fusion.wire import STATUS, Status
-from delayed_fusion_backends.tensors import Request, Response, own_board, repository_of, respond
+from delayed_fusion_backends.tensors import (
+    Request,
+    Response,
+    own_board,
+    repository_of,
+    respond,
+    text_tensor,
+)
 
 
 class StatusModel:
@@ -17,7 +24,7 @@ class StatusModel:
 
     def execute(self, requests: list[Request]) -> list[Response]:
         status = Status(self._fingerprint, self._board.live_load(), self._board.work())
-        return [respond(STATUS=STATUS.dump_json(status).decode()) for _ in requests]
+        return [respond(STATUS=text_tensor(STATUS.dump_json(status).decode())) for _ in requests]
 
 
 def _fingerprint(repository: Path) -> str:

@@ -60,9 +60,13 @@ def text_tensor(text: str) -> NDArray[Any]:
     return np.array([[text.encode()]], object)
 
 
-def respond(**outputs: NDArray[Any] | str) -> Response:
-    arrays = {name: text_tensor(v) if isinstance(v, str) else v for name, v in outputs.items()}
-    return triton.InferenceResponse([triton.Tensor(*item) for item in arrays.items()])
+def bytes_tensor(text: str) -> NDArray[np.uint8]:
+    """For our own models. Triton packs and unpacks a tensor of strings in Python, slowly."""
+    return np.frombuffer(text.encode() or b" ", np.uint8)[None]
+
+
+def respond(**outputs: NDArray[Any]) -> Response:
+    return triton.InferenceResponse([triton.Tensor(*item) for item in outputs.items()])
 
 
 def refuse(error: DelayedFusionError) -> Response:

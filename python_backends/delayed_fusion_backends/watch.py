@@ -16,42 +16,57 @@ from delayed_fusion.repository.deployment import WATCH_SECONDS
 from delayed_fusion.wire import OUTPUTS
 from delayed_fusion_backends.answers import Answer, Promise, drop_unclaimed
 from delayed_fusion_backends.background import start_thread
-from delayed_fusion_backends.board import Slot
-from delayed_fusion_backends.tensors import Reply, Request, own_board, refuse, respond, scalar
+from delayed_fusion_backends.board import Board, Slot
+from delayed_fusion_backends.tensors import (
+    Reply,
+    Request,
+    Response,
+    borrowed,
+    bytes_tensor,
+    own_board,
+    refuse,
+    respond,
+    text_tensor,
+)
 
-_POLL_SECONDS, _SWEEP_SECONDS = 0.02, 10
+_POLL_SECONDS, _IDLE_SECONDS, _SWEEP_SECONDS = 0.02, 0.5, 10
 
 
 class _Step(NamedTuple):
     answer: Answer
     is_last: bool
     until: float
-    reply: Reply
 
 
 class WatchModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self._board = own_board()
-        self._waiting: list[_Step] = []
+        self._waiting: list[tuple[_Step, Reply]] = []
         self._meter = self._board.meter("watch")
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._changed, self._closed = threading.Condition(), threading.Event()
         self._thread = start_thread(self._poll)
 
-    def execute(self, requests: list[Request]) -> None:
-        with self._meter.working(len(requests)):
-            for request in requests:
-                reply = Reply(request)
-                try:
-                    self._advance(self._begin(request, reply))
-                except RequestError as error:
-                    reply(refuse(error))
+    def execute(self, requests: list[Request]) -> list[Response] | None:
+        """An answer that is there at once is returned, which costs half as much as a reply."""
+        (request,) = requests
+        with self._meter.working(1):
+            try:
+                step = self._begin(request)
+            except RequestError as error:
+                return [refuse(error)]
+            if response := _outcome(self._board, step):
+                return [response]
+            with self._changed:
+                self._waiting.append((step, Reply(request)))
+                self._changed.notify()
+        return None
 
     def finalize(self) -> None:
         self._closed.set()
         self._thread.join()
 
-    def _begin(self, request: Request, reply: Reply) -> _Step:
-        answer = Answer.unpack(scalar(request, "ANSWER"))
+    def _begin(self, request: Request) -> _Step:
+        answer = Answer.unpack(borrowed(request, "ANSWER").tobytes())
         is_last = "ANSWER" not in request.requested_output_names()
         # An answer that nobody receives leaves a gap too.
         if (is_last or not answer.body) and request.is_cancelled():
@@ -61,30 +76,34 @@ class WatchModel:
             raise error
         waits = WATCH_SECONDS[answer.step + 1 :]
         until = time.monotonic() + waits[0] if waits and not is_last else math.inf
-        return _Step(answer, is_last, until, reply)
-
-    def _advance(self, step: _Step) -> None:
-        """End a step if its answer has come or its time is up, and else keep it waiting."""
-        answer = step.answer
-        try:
-            answer = answer._replace(body=answer.body or Promise(self._board, answer).collect())
-            if not answer.body and time.monotonic() < step.until:
-                with self._lock:
-                    self._waiting.append(step)
-            elif step.is_last:
-                step.reply(respond(**dict(zip(OUTPUTS, answer.outputs(), strict=True))))
-            else:
-                step.reply(respond(ANSWER=answer._replace(step=answer.step + 1).pack()))
-        except DelayedFusionError as error:
-            step.reply(refuse(error))
+        return _Step(answer, is_last, until)
 
     def _poll(self) -> None:
         sweep_at = 0.0
         while not self._closed.wait(_POLL_SECONDS):
-            with self._lock:
-                steps, self._waiting = self._waiting, []
-            for step in steps:
-                self._advance(step)
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS)
+                waiting, self._waiting = self._waiting, []
+            for step, reply in waiting:
+                if response := _outcome(self._board, step):
+                    reply(response)
+                    continue
+                with self._changed:
+                    self._waiting.append((step, reply))
             if time.monotonic() >= sweep_at:
                 sweep_at = time.monotonic() + _SWEEP_SECONDS
                 drop_unclaimed(self._board)
+
+
+def _outcome(board: Board, step: _Step) -> Response | None:
+    """What ends a step, if its answer has come or its time is up."""
+    answer = step.answer
+    try:
+        answer = answer._replace(body=answer.body or Promise(board, answer).collect())
+        if not answer.body and time.monotonic() < step.until:
+            return None
+        if step.is_last:
+            return respond(**dict(zip(OUTPUTS, map(text_tensor, answer.outputs()), strict=True)))
+        return respond(ANSWER=bytes_tensor(answer._replace(step=answer.step + 1).pack()))
+    except DelayedFusionError as error:
+        return refuse(error)

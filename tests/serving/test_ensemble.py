@@ -125,7 +125,10 @@ def test_a_chunk_out_of_place_ends_its_stream(server, offsets):
             },
         ),
         ("encoder", {"FEATURES": np.zeros((1, 4000, 1), "f4"), "LENGTH": np.int32([[4000]])}),
-        ("beam_search", {"CUT": np.array([[b"0 {}"]], object), "SAMPLES": np.zeros((1, 1), "f4")}),
+        (
+            "beam_search",
+            {"CUT": np.frombuffer(b"0 {}", "u1")[None], "SAMPLES": np.zeros((1, 1), "f4")},
+        ),
     ],
 )
 def test_a_client_cannot_get_past_admission_by_calling_an_inner_model(server, model, inputs):

@@ -62,7 +62,7 @@ class Endpoints:
     def wake_search(self) -> None:
         """Send the search a first request, which it refuses, so that it measures the encoder."""
         inputs = [
-            {"name": "CUT", "datatype": "BYTES", "shape": [1, 1], "data": [""]},
+            {"name": "CUT", "datatype": "UINT8", "shape": [1, 1], "data": [0]},
             {"name": "SAMPLES", "datatype": "FP32", "shape": [1, 1], "data": [0]},
         ]
         sequence = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -19,11 +19,12 @@ from typing import Any
 import numpy as np
 from tritonclient.grpc import InferenceServerException
 
-from delayed_fusion.arrays import Ints
+from delayed_fusion.arrays import Floats, Ints
 from delayed_fusion.audio import read_audio
 from delayed_fusion.audio.chunking import chunks
 from delayed_fusion.errors import BusyError, ServerError, UnavailableError, first_line
 from delayed_fusion.options import SAMPLE_RATE, Options
+from delayed_fusion.repository.layout import batcher_of
 from delayed_fusion.wire import MODEL, QUIET_SECONDS, STATUS_MODEL, Status, Work, unpack_error
 from delayed_fusion_cli.triton.private_arguments import Private, start_privately
 from delayed_fusion_client import AsyncClient, Connection
@@ -70,22 +71,22 @@ def find_perf_analyzer() -> str:
     raise ServerError(f"perf_analyzer is not on PATH: `pip install perf-analyzer`, or {advice}")
 
 
-def write_input(path: Path, files: Sequence[Path], options: Options) -> float:
-    """Write a sequence for each file, and return the mean length of a chunk in seconds."""
+def write_input(path: Path, recordings: Iterable[Floats], options: Options) -> float:
+    """Write a sequence for each recording, and return the mean length of a chunk in seconds."""
     # perf_analyzer repeats its sequences, which a shared cache would answer for nothing.
     options = options.over(Options(share_cache=False))
     sequences, samples = [], 0
-    for file in files:
-        if samples >= MAX_INPUT_SECONDS * SAMPLE_RATE:
-            break
+    for recording in recordings:
         steps = []
-        for chunk, _ in chunks(read_audio(file), options):
+        for chunk, _ in chunks(recording, options):
             if len(chunk) and samples < MAX_INPUT_SECONDS * SAMPLE_RATE:
                 content = {"b64": base64.b64encode(chunk.tobytes()).decode()}
                 audio = {"content": content, "shape": [len(chunk)]}
                 steps.append({"AUDIO": audio, "OPTIONS": [options.to_json()]})
                 samples += len(chunk)
         sequences.append(steps)
+        if samples >= MAX_INPUT_SECONDS * SAMPLE_RATE:
+            break
     path.write_text(json.dumps({"data": sequences}))
     return samples / SAMPLE_RATE / sum(map(len, sequences))
 
@@ -94,7 +95,7 @@ class PerfAnalyzer:
     def __init__(self, folder: Path, files: Sequence[Path], options: Options) -> None:
         self._binary = find_perf_analyzer()
         self._folder = folder
-        self._chunk_seconds = write_input(folder / _INPUT, files, options)
+        self._chunk_seconds = write_input(folder / _INPUT, map(read_audio, files), options)
 
     def measure(
         self, server: Connection, streams: int, seconds: float, paced: bool = False
@@ -167,9 +168,10 @@ def _statistics(server: Connection) -> dict[str, Ints]:
     counts = {}
     for model in statistics.model_stats:
         busy = sum(batch.compute_infer.ns for batch in model.batch_stats) / 1e9
-        work = status.work.get(model.name, Work(busy, model.execution_count, model.inference_count))
+        name = model.name.removesuffix(batcher_of(""))  # A batcher meters its encoder.
+        work = status.work.get(name, Work(busy, model.execution_count, model.inference_count))
         row = time.monotonic_ns(), round(1e9 * work.busy_seconds), work.rows, work.batches
-        counts[model.name] = np.array(row)
+        counts[name] = np.array(row)
     return {name: row for name, row in counts.items() if name not in _NOT_SHOWN}
 
 

@@ -28,7 +28,8 @@ class FrameReader:
         self._joiner = Joiner(spec, min(pause, options.turn_silence) if options.stream else pause)
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
-        frames = without_nonspeech(Frames.of(encoded[ENCODER]), window.samples, self._spec)
+        judged = self._joiner.spoken_frames(window)
+        frames = without_nonspeech(Frames.of(encoded[ENCODER]), window.samples, self._spec, judged)
         search, joined = self._search, self._joiner.join(window, frames)
         yield from search.advance(joined.frames, joined.first_frame)
         if window.closes or joined.paused:

@@ -96,7 +96,9 @@ class StopRule(NamedTuple):
     """When the compiled loop must hand back to the trigger."""
 
     before_pruning: bool  # Whenever a candidate has unscored words.
-    on_words: bool  # Whenever the set of finished words changes.
+    on_words: bool  # Whenever the set of finished words changes, and one of the next two is met.
+    least_prefixes: int
+    least_words: int
     frame: int
     open_words: int
 

@@ -45,9 +45,8 @@ class BeamSearch(FusedSearch[CtcBeam]):
         most, unyielded = SLICE_EXTENSIONS // self._options.beam, 0
         while done < len(frames):
             # Extend and prune, frame after frame, until the trigger may have something to say.
-            stop = StopRule(
-                trigger.before_pruning, trigger.on_words, trigger.next_step, MAX_OPEN_WORDS
-            )
+            when = trigger.before_pruning, trigger.on_words, *trigger.least_unscored
+            stop = StopRule(*when, trigger.next_step, MAX_OPEN_WORDS)
             part = slice(done, done + most)
             taken, stopped = beam.run(frames[part], peaks[part], first_frame + done, stop)
             done += taken

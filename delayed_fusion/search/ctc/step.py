@@ -85,7 +85,7 @@ def run(
         stopped |= frame >= stop.frame or hypotheses[0].count > stop.open_words
         if stop.on_words:
             before, signature = signature, _signature(hypotheses)
-            stopped |= signature != before
+            stopped |= signature != before and _has_enough_unscored(hypotheses, stop)
     return (
         BeamState(hypotheses, ends, tokens, used, states, log_scale, silent, signature),
         taken,
@@ -377,6 +377,15 @@ def _has_unscored(hypotheses: Records) -> bool:
     for h in hypotheses:
         unscored += h.unscored
     return unscored > 0
+
+
+@njit(cache=True)
+def _has_enough_unscored(hypotheses: Records, stop: StopRule) -> bool:
+    prefixes = words = 0
+    for i, h in enumerate(hypotheses):
+        if h.unscored and _is_first_of_its_words(hypotheses, i):
+            prefixes, words = prefixes + 1, words + h.unscored
+    return prefixes >= stop.least_prefixes or (prefixes > 1 and words >= stop.least_words)
 
 
 @njit(cache=True)
