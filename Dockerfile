@@ -17,4 +17,5 @@ HEALTHCHECK --start-period=45m --interval=10s --timeout=5s \
     CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8002); c.request('GET', '/metrics'); exit(b'delayed_fusion_ready 1' not in c.getresponse().read().splitlines())"]
 
 # It listens on loopback. Add `--host 0.0.0.0` to reach it through a published port.
-ENTRYPOINT ["delayed-fusion", "serve", "--device", "cuda", "--backend", "tensorrt"]
+# NVIDIA's own entry point sets up CUDA's forward compatibility, for a driver older than the image.
+ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "delayed-fusion", "serve", "--device", "cuda", "--backend", "tensorrt"]

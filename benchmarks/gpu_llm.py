@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 import transformers
 import typer
+from shapes import random_llm
 
 from delayed_fusion.fusion.beam import shared_prefix
 from delayed_fusion.llm.checkpoint import as_tree
@@ -24,15 +25,6 @@ from delayed_fusion.llm.scorer import Scorer
 from delayed_fusion.llm.torch_runtime import TorchRuntime
 
 REQUESTS = Path(__file__).with_name("requests.json")
-SHAPES = {
-    "openllama-3b": transformers.LlamaConfig(
-        hidden_size=3200, intermediate_size=8640, num_hidden_layers=26, num_attention_heads=32
-    ),
-    "mistral-7b": transformers.MistralConfig(),
-    "toy": transformers.LlamaConfig(
-        hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4
-    ),
-}
 Trace = list[ScoreRequest]
 app = typer.Typer()
 
@@ -139,9 +131,6 @@ def tree(
 
 @app.command()
 def replay(shape: str = "openllama-3b", clips: int = 32) -> None:
-    device, dtype = (
-        ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
-    )
     recorded = {
         fusion: [
             [
@@ -152,8 +141,7 @@ def replay(shape: str = "openllama-3b", clips: int = 32) -> None:
         ]
         for fusion, traces in json.loads(REQUESTS.read_text()).items()
     }
-    with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(SHAPES[shape], dtype=dtype).eval()
+    model = random_llm(shape)
     baselines = {name: timed(partial(padded, model, traces)) for name, traces in recorded.items()}
     runtime = TorchRuntime(*as_tree(model), slots=16_384)
     print("| schedule | streams | padded batch, s | tree, s | ratio | mean gap, nats |")

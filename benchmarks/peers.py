@@ -10,6 +10,7 @@ from pathlib import Path
 
 from delayed_fusion import Vocabulary
 from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.repository.loading import load_encoder
@@ -23,17 +24,22 @@ Decode = Callable[[Floats], str]
 SETTINGS = {"pyctcdecode": (10, 6.0, 0.15, 0.0), "flashlight": (10, 6.0, 0.3, 0.0)}
 
 
-def transformers_greedy(dtype: str, asr: str, _text: Path) -> Decode:
+def transformers_greedy(dtype: str, asr: str, _text: Path | None = None) -> Decode:
+    """Granite's own extractor needs torchaudio, so that model gets our equal features."""
     import torch
-    from transformers import AutoModelForCTC, AutoProcessor
+    from transformers import AutoModelForCTC
 
-    processor = AutoProcessor.from_pretrained(asr)
+    from delayed_fusion.acoustic.extractors import load_extractor
+    from delayed_fusion.hub import load_labels
+
+    extractor, vocabulary = load_extractor(asr), Vocabulary(*load_labels(asr)[1:])
     model = AutoModelForCTC.from_pretrained(asr, dtype=dtype)
 
     @torch.inference_mode()
     def transcribe(clip: Floats) -> str:
-        inputs = processor(clip, sampling_rate=16000, return_tensors="pt").to(model.dtype)
-        return processor.batch_decode(model(**inputs).logits.argmax(dim=-1))[0]
+        given = extractor.stock_inputs(clip).items()
+        inputs = {name: x.to(model.dtype) if x.is_floating_point() else x for name, x in given}
+        return _collapse(vocabulary, model(**inputs).logits[0].argmax(dim=-1).tolist())
 
     return transcribe
 
@@ -108,7 +114,8 @@ def behind_our_encoder(decoder: Callable, use_text: bool, asr: str, text: Path) 
     """A decoder has no encoder of its own, so it gets our int8 graph in plain ONNX Runtime."""
     spec, encoder = _encoder(asr)
     decode = decoder(spec.vocabulary, asr, text if use_text else None)
-    return lambda clip: decode(encoder(*spec.encoder_input(clip)))
+    size = len(spec.labels)
+    return lambda clip: decode(Frames.of(*encoder([spec.encoder_input(clip)])).dense(size))
 
 
 @cache

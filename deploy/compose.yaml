@@ -1,4 +1,4 @@
-# Two replicas behind nginx: docker compose -f deploy/compose.yaml up
+# Two replicas behind nginx, on GPUs 0 and 1: docker compose -f deploy/compose.yaml up
 name: delayed-fusion
 
 x-replica: &replica
@@ -8,23 +8,29 @@ x-replica: &replica
   command: ["--host", "0.0.0.0", "--drain-seconds", "60"]
   environment:
     - DELAYED_FUSION_SECRET
-  shm_size: 2gb
+    - HF_TOKEN
+  shm_size: 8gb
   stop_grace_period: 75s
   restart: unless-stopped
   volumes:
     - cache:/cache
-  deploy:
-    resources:
-      reservations:
-        devices:
-          - { driver: nvidia, count: 1, capabilities: [gpu] }
 
 services:
   replica-1:
     <<: *replica
     build: ..
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, device_ids: ["0"], capabilities: [gpu] }
   replica-2:
     <<: *replica
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, device_ids: ["1"], capabilities: [gpu] }
     depends_on:
       replica-1: { condition: service_healthy } # By then the engine is in the cache.
   balancer:

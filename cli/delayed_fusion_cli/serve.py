@@ -12,6 +12,7 @@ from delayed_fusion.options import PER_STREAM, Options
 from delayed_fusion.repository.deployment import DEFAULT_HANG_SECONDS
 from delayed_fusion_cli.engines import SECRET_HELP, read_secret, refuse_models
 from delayed_fusion_cli.flags import flags, option_flags
+from delayed_fusion_cli.gpus import check_gpus
 from delayed_fusion_export import Recipe, cached_export
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
@@ -40,6 +41,7 @@ def serve(
     defaults: Options,
 ) -> None:
     """Run a Triton server until it is interrupted."""
+    from delayed_fusion.repository.manifest import Manifest
     from delayed_fusion_cli.triton.security import Security
     from delayed_fusion_cli.triton.server import Server
 
@@ -49,6 +51,9 @@ def serve(
     security = Security(tls_cert, tls_key, read_secret(secret_file))
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
+    planned = Manifest.read(directory) if directory else recipe
+    if planned.device == "cuda":
+        check_gpus(planned.deployment)
     repository = directory or cached_export(recipe, defaults)
     ports = grpc_port, http_port, metrics_port
     with (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from delayed_fusion.onnx_session import open_session, run
 
 Encoder = Callable[[Sequence[Floats]], list[Floats]]
 """Windows of [rows, ...] -> the output of each, [frames, ...]. It is thread-safe."""
-Graph = Callable[[Floats, Int32s], Sequence[np.ndarray]]
+Graph = Callable[[Floats, Int32s], Sequence[Any]]
 """FEATURES [batch, rows, ...], LENGTH [batch, 1] -> [batch, frames, ...], FRAMES [batch, 1]"""
 
 

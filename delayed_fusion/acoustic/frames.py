@@ -38,7 +38,9 @@ class Frames:
     def best(self) -> Int32s:
         """Each frame's likeliest label."""
         columns = self.log_probs.argmax(axis=1)
-        return self.labels[0 if len(self.labels) == 1 else np.arange(len(self)), columns]
+        rows = 0 if len(self.labels) == 1 else np.arange(len(self))
+        best: Int32s = self.labels[rows, columns]
+        return best
 
     def log_probs_of(self, label: int) -> Floats:
         found: Floats = np.where(self.labels == label, self.log_probs, IMPOSSIBLE).max(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from delayed_fusion.arrays import Floats
+from delayed_fusion.arrays import Floats, Ints
 from delayed_fusion.cuda_graphs import CudaGraphs, await_device
 from delayed_fusion.llm.spec import LlmSpec
 from delayed_fusion.llm.step import TILE_QUERIES, Step, Tiles, padding, tile, widen
@@ -90,7 +90,7 @@ class TorchRuntime:
             await_device(self._device)()
         return output.cpu().numpy()
 
-    def _pack(self, step: Step, tiles: Tiles, sizes: _Sizes) -> np.ndarray:
+    def _pack(self, step: Step, tiles: Tiles, sizes: _Sizes) -> Ints:
         """One array, so that it takes one copy. Each edge begins at its parent's slot."""
         nowhere, zeros = padding(self.slots), np.zeros(2, np.int64)
         slots = np.concatenate([step.past[0], step.new[0]])

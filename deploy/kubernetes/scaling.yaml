@@ -12,6 +12,10 @@ spec:
       pods:
         metric: { name: delayed_fusion_queue_milliseconds }
         target: { type: AverageValue, averageValue: "100" }
+    - type: Pods
+      pods:
+        metric: { name: delayed_fusion_frontend_queue_milliseconds }
+        target: { type: AverageValue, averageValue: "50" }
     # A replica refuses live streams at 0.75, before they queue.
     - type: Pods
       pods:

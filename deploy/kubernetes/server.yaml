@@ -3,6 +3,8 @@ kind: Deployment
 metadata:
   name: delayed-fusion
 spec:
+  # As long as the startup probe allows. After this, a rollout counts as failed.
+  progressDeadlineSeconds: 3000
   selector:
     matchLabels: { app: delayed-fusion }
   strategy:
@@ -24,18 +26,23 @@ spec:
       containers:
         - name: server
           image: delayed-fusion:0.4.0 # Push the image, and put its name here.
-          args: ["--host", "0.0.0.0", "--drain-seconds", "120"]
+          # A pod sees all of its node's cores, so the processes are counted here, for the request below.
+          args: ["--host", "0.0.0.0", "--drain-seconds", "120",
+                 "--frontend-instances", "3", "--search-instances", "8"]
           env:
             - name: DELAYED_FUSION_SECRET
               valueFrom:
                 secretKeyRef: { name: delayed-fusion, key: secret }
+            - name: HF_TOKEN # For a gated model.
+              valueFrom:
+                secretKeyRef: { name: delayed-fusion, key: hf-token, optional: true }
           ports:
             - { name: http, containerPort: 8000 }
             - { name: grpc, containerPort: 8001 }
             - { name: metrics, containerPort: 8002 }
           resources:
-            requests: { cpu: "6", memory: 12Gi, nvidia.com/gpu: 1 }
-            limits: { memory: 24Gi, nvidia.com/gpu: 1 }
+            requests: { cpu: "16", memory: 20Gi, nvidia.com/gpu: 1 }
+            limits: { memory: 32Gi, nvidia.com/gpu: 1 }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
@@ -57,18 +64,16 @@ spec:
             - { name: cache, mountPath: /cache }
       volumes:
         - name: shared-memory
-          emptyDir: { medium: Memory, sizeLimit: 2Gi }
+          emptyDir: { medium: Memory, sizeLimit: 8Gi }
+        # A volume for each pod, since the usual storage classes cannot share one. It holds a 7B LLM
+        # twice: as downloaded, and as exported.
         - name: cache
-          persistentVolumeClaim: { claimName: delayed-fusion-cache }
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: delayed-fusion-cache
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: { storage: 30Gi }
+          ephemeral:
+            volumeClaimTemplate:
+              spec:
+                accessModes: [ReadWriteOnce]
+                resources:
+                  requests: { storage: 60Gi }
 ---
 # It balances connections. Put a gRPC balancer before it to balance the streams of one client.
 apiVersion: v1

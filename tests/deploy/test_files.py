@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from urllib.request import urlopen
 
 import kubernetes_validate
 import pytest
@@ -37,6 +38,12 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     assert ports == ["${DELAYED_FUSION_PUBLISH:-127.0.0.1}:8001:8001"]
 
 
+def test_each_replica_has_a_gpu_of_its_own():
+    replicas = [COMPOSE["services"][name]["deploy"] for name in ("replica-1", "replica-2")]
+    devices = [replica["resources"]["reservations"]["devices"][0] for replica in replicas]
+    assert [device["device_ids"] for device in devices] == [["0"], ["1"]]
+
+
 def test_draining_has_time_to_finish():
     pod, replica = MANIFESTS["Deployment"]["spec"]["template"]["spec"], COMPOSE["x-replica"]
     for arguments, grace in (
@@ -52,6 +59,8 @@ def test_the_scaling_rule_uses_metrics_that_the_server_has(server):
     assert [m["pods"]["metric"]["name"] for m in scaled] == [rule["name"]["as"] for rule in rules]
     queries = " ".join(rule["metricsQuery"] + rule["seriesQuery"] for rule in rules)
     assert set() < set(re.findall(r"delayed_fusion_(\w+)", queries)) <= set(server.metrics())
+    with urlopen(f"http://{server.metrics_url}/metrics") as page:
+        assert b'nv_inference_queue_duration_us{model="frontend"' in page.read()
 
 
 @needs(False, "minutes and a package index, so it runs only with CI=1")
@@ -72,8 +81,9 @@ def test_the_images_install_step_and_entry_point_run_in_a_clean_environment(tmp_
     entry, health = (
         json.loads(re.search(f"{key} (\\[.*)", DOCKERFILE)[1]) for key in ("ENTRYPOINT", "CMD")
     )
+    assert entry[0] == "/opt/nvidia/nvidia_entrypoint.sh"  # Which only the image has.
     here = ["--device", "cpu", "--backend", "onnxruntime", "--asr", SMALL_ASR, *ANY_PORTS]
-    with subprocess.Popen([*entry, *here], stdout=subprocess.PIPE, text=True, **clean) as serve:
+    with subprocess.Popen([*entry[1:], *here], stdout=subprocess.PIPE, text=True, **clean) as serve:
         try:
             url, port = re.match(
                 r"Ready: gRPC on (\S+),.*:(\d+)$", serve.stdout.readline()

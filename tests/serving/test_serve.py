@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import signal
@@ -48,3 +49,11 @@ def test_a_model_that_does_not_load_is_named_after_tritons_log(repository, tmp_p
     *log, cause = done.stderr.splitlines()
     assert re.fullmatch(r".*did not start.*cannot load.*", cause)
     assert any("failed to load" in line and "onnx_session.py" in line for line in log)
+
+
+def test_a_missing_gpu_is_named_before_anything_is_exported(tmp_path):
+    settings = {"CUDA_VISIBLE_DEVICES": "", "DELAYED_FUSION_CACHE": str(tmp_path)}
+    done = run("serve", "--device", "cuda", *ANY_PORTS, env=os.environ | settings)
+    assert done.returncode == 1
+    assert re.fullmatch(r".*--device cuda cannot work here: .+\n", done.stderr)
+    assert not any(tmp_path.iterdir())

@@ -18,10 +18,10 @@ NLM_FILE = "nlm.npz"
 
 
 def encoder_shape(spec: AcousticSpec) -> EncoderShape:
-    sparse, dense = ("BEST", (-1, 2, spec.best_labels)), ("LOG_PROBS", (-1, len(spec.labels)))
     return EncoderShape(
         (-1, spec.features.width),
-        *(sparse if spec.best_labels else dense),
+        "BEST" if spec.best_labels else "LOG_PROBS",
+        (-1, 2, spec.best_labels) if spec.best_labels else (-1, len(spec.labels)),
         spec.pad_rows,
         spec.rows(MAX_WINDOW_SECONDS * SAMPLE_RATE),
         spec.torch_dtype,
