@@ -1,16 +1,25 @@
-PYTHON ?= python3
 BIN := .venv/bin
+UV := .uv/bin/uv
 
 .PHONY: install perf-analyzer demo test lint
 
-install: .venv/installed
+install: .venv/triton/installed
 
-# The tested release. To choose a build, add its index: TORCH="torch --index-url URL".
-TORCH ?= torch==2.13.0
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+# uv finds or fetches both Pythons, and links the packages that they have in common.
+$(UV):
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+# To choose a build of torch, set UV_TORCH_BACKEND, say to cpu or cu130.
+.venv/installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --seed --clear .venv
+	$(UV) pip install --quiet --python .venv --editable '.[dev]'
+	touch $@
+
+# Triton embeds its own Python for the models, and works only with 3.12 and NumPy 1.
+.venv/triton/installed: .venv/installed
+	PYENV_VERSION=3.12 $(UV) venv --quiet --clear --python 3.12 .venv/triton
+	$(UV) pip install --quiet --python .venv/triton --editable '.[server]'
 	touch $@
 
 perf-analyzer: install

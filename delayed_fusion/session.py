@@ -3,7 +3,7 @@
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self, TypeVar
+from typing import Self
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio.lanes import Lane
@@ -13,7 +13,6 @@ from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError
 from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.results import Transcript, Update
 
-T = TypeVar("T")
 OnUpdate = Callable[[int, Update], object]
 """Called with the index of an input, and each update of it."""
 
@@ -108,7 +107,7 @@ def live(options: Options | None) -> Options:
     return as_options(options).over(Options(stream=True))
 
 
-def as_inputs(audios: Iterable[T]) -> Iterable[T]:
+def as_inputs[T](audios: Iterable[T]) -> Iterable[T]:
     """The inputs of `transcribe_many`. A name or an array can be iterated, but is only one."""
     is_one = isinstance(audios, str | bytes | io.IOBase) or getattr(audios, "ndim", 0) == 1
     if is_one or not isinstance(audios, Iterable):

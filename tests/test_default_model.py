@@ -1,5 +1,7 @@
 """Granite, as users get it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -33,7 +35,7 @@ def test_it_is_tuned_and_writes_text_that_can_be_handed_on(default):
 
 def test_live_text_has_each_mark_once_and_each_sentence_a_capital(default):
     speech = np.concatenate([CLIPS[1], silence(1.5), CLIPS[3]])
-    first, second, rest = "".join(u.text for u in default.stream(speech)).split(".")
+    first, second, rest = re.split("[.?]", "".join(u.text for u in default.stream(speech)))
     assert (first[:6], second[:9], rest) == ("He was", " He might", "")
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
@@ -16,11 +16,10 @@ from delayed_fusion.settings import read_settings
 from delayed_fusion.text.files import read_lines
 from delayed_fusion_export import Recipe
 
-Result = TypeVar("Result")
-Command = Callable[..., Result]
+type Command[Result] = Callable[..., Result]
 
 
-def flags(
+def flags[Result](
     name: str, model: type[BaseModel], panel: str, omit: tuple[str, ...] = ()
 ) -> Callable[[Command[Result]], Command[Result]]:
     """Replace a command's parameter `name` with a flag for each field of `model`.
@@ -49,7 +48,7 @@ def flags(
     return decorate
 
 
-def option_flags(
+def option_flags[Result](
     name: str, panel: str, omit: tuple[str, ...]
 ) -> Callable[[Command[Result]], Command[Result]]:
     """`flags` for `Options`, and the flags that read options from files."""
@@ -90,7 +89,7 @@ def option_flags(
     return decorate
 
 
-def model_flags(command: Command[Result]) -> Command[Result]:
+def model_flags[Result](command: Command[Result]) -> Command[Result]:
     """The flags of a `recipe`, but for those that matter only to a server."""
     return flags("recipe", Recipe, "Models", omit=tuple(Deployment.model_fields))(command)
 
@@ -111,7 +110,7 @@ def _keyword(name: str, kind: Any, flag: object) -> inspect.Parameter:
     )
 
 
-def _disguise(
+def _disguise[Result](
     wrapper: Command[Result], command: Command[Result], parameters: list[inspect.Parameter]
 ) -> Command[Result]:
     """Typer reads a command's name, help and flags off the function."""

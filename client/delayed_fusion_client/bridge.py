@@ -4,12 +4,10 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-async def as_async(items: Iterator[T]) -> AsyncIterator[T]:
+async def as_async[T](items: Iterator[T]) -> AsyncIterator[T]:
     """Take each item in a daemon thread: a silent microphone must not hold up a pool, or exit."""
 
     def take(future: "Future[T | None]") -> None:
@@ -46,7 +44,7 @@ class LoopThread:
         else:
             asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for `work`. If the wait is interrupted, so is the work."""
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
@@ -54,7 +52,7 @@ class LoopThread:
         finally:
             future.cancel()
 
-    def iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+    def iterate[T](self, items: AsyncGenerator[T, None]) -> Iterator[T]:
         async def take() -> T | None:
             return await anext(items, None)
 

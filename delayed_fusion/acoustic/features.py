@@ -91,8 +91,8 @@ class KaldiMel(_Mel):
         povey = np.hanning(self.window_samples).astype(np.float32) ** 0.85
         bands = np.log(np.maximum(self._bands(frames * povey).T, np.finfo(np.float32).eps))
         bands = (bands - bands.mean(axis=0)) / np.sqrt(bands.var(axis=0, ddof=1) + 1e-7)
-        rows: Floats = bands[: len(bands) - len(bands) % self.stacked].reshape(-1, self.width)
-        return rows
+        rows = bands[: len(bands) - len(bands) % self.stacked].reshape(-1, self.width)
+        return np.asarray(rows, np.float32)
 
 
 class WhisperMel(_Mel):

@@ -66,4 +66,4 @@ def _gains(levels: Floats, loud: float, passages: list[slice], samples: int) -> 
         gains[passage] = loud / 2 / np.maximum(envelope[passage], level)
     centres = (np.arange(len(gains)) + 0.5) * _BLOCK
     smooth = ndimage.minimum_filter1d(gains, 3)
-    return np.interp(np.arange(samples), centres, smooth).astype(np.float32)
+    return np.asarray(np.interp(np.arange(samples), centres, smooth), np.float32)

@@ -87,7 +87,7 @@ class LikenessMeter:
     def _follow(self, cosines: Floats, history: Floats) -> Likeness:
         energy = history[-FRAMES_A_HOP:].max(axis=0)
         self._noise = noise = np.maximum(np.minimum(energy, self._noise * _DRIFT), _SILENCE)
-        self._peak = max(energy.max(), self._peak / _DRIFT)
+        self._peak = max(float(energy.max()), self._peak / _DRIFT)
         active = energy > np.maximum(noise * _ABOVE_NOISE, self._peak * _BELOW_PEAK)
         if active.any():
             rates = (active[:, None] | active)[..., None] * _TREND_RATE

@@ -45,7 +45,7 @@ class Recording:
             yield from self._read(audio)
             return
         is_one_piece = isinstance(audio, np.ndarray | dict) or not isinstance(audio, Iterable)
-        for piece in [audio] if is_one_piece else cast("Iterable[Piece]", audio):
+        for piece in [audio] if is_one_piece else audio:
             yield from self.push(piece)
         yield from self.flush()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from delayed_fusion.errors import DelayedFusionError, ModelError
-from delayed_fusion.fusion.task import Running, T, Task
+from delayed_fusion.fusion.task import Running, Task
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
 
 
@@ -11,7 +11,9 @@ def no_llm(requests: Sequence[ScoreRequest]) -> Sequence[Scores]:
     raise ModelError("there is no LLM to ask")
 
 
-def drive(tasks: Sequence[Task[T]], score: ScoreFunction = no_llm) -> list[T | DelayedFusionError]:
+def drive[T](
+    tasks: Sequence[Task[T]], score: ScoreFunction = no_llm
+) -> list[T | DelayedFusionError]:
     """Each task's result, or the error that ended it. An error ends no other task."""
     running = [Running(task) for task in tasks]
     while asking := {task: request for task in running if (request := _next_request(task))}:
@@ -20,7 +22,7 @@ def drive(tasks: Sequence[Task[T]], score: ScoreFunction = no_llm) -> list[T | D
     return [task.result for task in running]
 
 
-def drive_one(task: Task[T], score: ScoreFunction = no_llm) -> T:
+def drive_one[T](task: Task[T], score: ScoreFunction = no_llm) -> T:
     (result,) = drive([task], score)
     if isinstance(result, DelayedFusionError):
         raise result
@@ -37,7 +39,7 @@ def ask(
         return [error] * len(requests)
 
 
-def _next_request(task: Running[T]) -> ScoreRequest | None:
+def _next_request[T](task: Running[T]) -> ScoreRequest | None:
     while not task.done:
         if isinstance(task.need, ScoreRequest):
             return task.need

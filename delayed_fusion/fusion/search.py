@@ -1,7 +1,6 @@
 """What the frame-synchronous and the label-synchronous search share: all that concerns the LLM."""
 
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from delayed_fusion.fusion.triggers import TRIGGERS
 from delayed_fusion.options import Options
 from delayed_fusion.results import Alternative, Word, concatenate
 
-AnyBeam = TypeVar("AnyBeam", bound=Beam)
-
 
 @dataclass(frozen=True, slots=True)
 class Final:
@@ -27,7 +24,7 @@ class Final:
     alternatives: tuple[Alternative, ...] = ()
 
 
-class FusedSearch(Generic[AnyBeam]):
+class FusedSearch[AnyBeam: Beam]:
     """The base of a search with delayed fusion. A subclass extends and prunes `beam`."""
 
     beam: AnyBeam

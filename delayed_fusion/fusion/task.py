@@ -4,14 +4,13 @@ import logging
 from collections.abc import Generator
 from concurrent.futures import Future
 from traceback import format_tb
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from delayed_fusion.errors import DelayedFusionError, ModelError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 
-T = TypeVar("T")
 Need = ScoreRequest | Future[Any] | None
-Task = Generator[Need, Any, T]
+type Task[T] = Generator[Need, Any, T]
 """A computation that yields what it needs before it can go on.
 
 It yields a request, and is resumed with the LLM's scores; or a future, and is best resumed when
@@ -20,7 +19,7 @@ that is done; or None between two slices of long work, to let other tasks run.
 _log = logging.getLogger("delayed_fusion")
 
 
-class Running(Generic[T]):
+class Running[T]:
     """A task under way: what it needs, or else its result or the error that ended it."""
 
     result: T | DelayedFusionError

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import TypeAdapter
 
@@ -35,7 +34,6 @@ from delayed_fusion_export.store import cache_root, cached, check_empty, identit
 GRAPH_REVISION = 2
 _ENCODER_REVISION = "3"  # The same, for the CTC model alone.
 _SPEC = "spec.json"
-Spec = TypeVar("Spec")
 Parts = dict[Path, Path]
 """Folders in the cache, each by its place in the repository."""
 
@@ -147,7 +145,7 @@ def _llm(recipe: Recipe) -> tuple[Path, LlmSpec]:
     return _part("llm", source, [recipe.device, precision], write, LlmSpec)
 
 
-def _part(
+def _part[Spec](
     kind: str, source: str, settings: list[str], write: Callable[[Path], Spec], spec: type[Spec]
 ) -> tuple[Path, Spec]:
     """One model's folder in the cache, which `write` fills if it is missing, and its spec."""

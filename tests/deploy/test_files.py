@@ -6,13 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
-import venv
 from urllib.request import urlopen
 
 import kubernetes_validate
 import pytest
 import yaml
 
+from delayed_fusion_cli.triton.installation import MODELS_ENVIRONMENT
 from delayed_fusion_client import Client
 from tests.helpers import CLIPS, ROOT, SMALL_ASR, TEXTS, errors, needs
 from tests.serving.helpers import ANY_PORTS
@@ -69,7 +69,9 @@ def test_the_images_install_step_and_entry_point_run_in_a_clean_environment(tmp_
     """The wheel's Triton stands in for the image's, and the CPU for its GPU."""
     skipped = shutil.ignore_patterns(*(ROOT / ".dockerignore").read_text().split(), ".*")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=skipped)
-    venv.create(tmp_path / "venv", with_pip=True)
+    subprocess.run(
+        [MODELS_ENVIRONMENT / "bin/python3", "-m", "venv", tmp_path / "venv"], check=True
+    )
     path = f"{tmp_path}/venv/bin:/usr/bin:/bin"
     environment = {**os.environ, "PATH": path, "PYTHONPATH": "", "PIP_NO_COMPILE": "0"}
     clean = {"cwd": tmp_path, "env": {**environment, "TENSORRT_LIBRARY": "libnvinfer.so.11.4.0"}}

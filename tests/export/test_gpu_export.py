@@ -18,6 +18,7 @@ from torch import nn
 from delayed_fusion import ModelError, Options, Recognizer, RequestError
 from delayed_fusion.acoustic.encoder import GraphEncoder, onnx_graph
 from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion_cli.triton.installation import MODELS_ENVIRONMENT
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, cached_export, export, tensorrt_engine
@@ -160,4 +161,6 @@ def test_the_builders_calls_exist_in_tensorrt(major, tmp_path):
     version = f"assert trt.__version__.startswith('{major}.')"
     script = ["import tensorrt_bindings as trt", version, *uses]
     where = {"LD_LIBRARY_PATH": tmp_path, "PYTHONPATH": Path(sys.prefix, f"tensorrt-{major}")}
-    subprocess.run([sys.executable, "-c", "\n".join(script)], env=where, check=True)
+    subprocess.run(
+        [MODELS_ENVIRONMENT / "bin/python3", "-c", "\n".join(script)], env=where, check=True
+    )

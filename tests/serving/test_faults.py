@@ -23,7 +23,8 @@ LIVE = Options(latency=6)
 def small(repository):
     """A server with small limits: its cache holds barely one sequence of the greatest length."""
     limits = {"max_streams": SLOTS, "max_idle_seconds": IDLE, "max_queue_seconds": 100}
-    recipe = Recipe(asr=SMALL_ASR, cache_megabytes=48, search_instances=2, **limits)
+    processes = {"frontend_instances": 2, "search_instances": 2}
+    recipe = Recipe(asr=SMALL_ASR, cache_megabytes=48, **processes, **limits)
     with Server(cached_export(recipe)) as server:
         yield server
 
@@ -63,6 +64,17 @@ def test_twice_as_many_streams_as_slots_and_none_sends_its_end(small, expected):
         client.transcribe(CLIPS[1])
     for stream, _ in again:
         stream.send(silence(0), end=True)
+
+
+def test_an_id_that_two_clients_have_used_is_refused_by_every_frontend(small):
+    first = Stream(small.url)
+    first.send(silence(0.1))
+    for others in range(3):  # After an END, the id goes to the frontend that has the fewest.
+        with pytest.raises(grpc.InferenceServerException, match="two streams"):
+            (again := Stream(small.url, id=first.id)).send(silence(0.1))
+        with pytest.raises(grpc.InferenceServerException, match="two streams"):
+            again.send(silence(0.1), end=True)
+        start_streams(small.url, 1 + others)
 
 
 def test_a_pause_past_the_idle_limit_is_a_clear_error(small):

@@ -154,6 +154,17 @@ def test_memory_does_not_grow_with_the_stream(live):
     assert max(held[-60:]) < 1.1 * max(held[30:90])
 
 
+def test_a_long_pause_is_seldom_encoded_and_soft_speech_in_it_is_still_heard():
+    """Bursts of faint noise, which are not steady, stand for a breath or a keyboard."""
+    faint = np.random.default_rng(0).normal(0, 1e-4, 7 * 16000).astype(np.float32)
+    faint *= 1 + 9 * (np.arange(len(faint)) // 4000 % 2)
+    samples = np.concatenate([10 * CLIPS[1], faint])
+    found = [w for cut in cuts(samples, Options(stream=True), 1600) for w in cut.windows]
+    assert sum(window.end > len(CLIPS[1]) + 2 * 16000 for window in found) <= 3
+    assert all(later.start <= earlier.trusted_end for earlier, later in pairwise(found))
+    assert found[-1].end == len(samples)
+
+
 def steady(kind):
     white = np.random.default_rng(0).normal(0, 0.05, 600 * 16000)
     return {

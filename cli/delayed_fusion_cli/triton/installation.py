@@ -1,14 +1,22 @@
-"""Finds `tritonserver`, and gives its Python models this environment's packages."""
+"""Finds `tritonserver`, and the environment that its Python models run in."""
 
 import os
 import shutil
+import subprocess
 import sys
-import sysconfig
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from delayed_fusion.errors import ModelError
+
+# Triton embeds Python 3.12 and needs NumPy 1. Under a newer Python, its models run in this venv.
+MODELS_ENVIRONMENT = Path(sys.prefix, "triton")
+_FIND_WHEEL = """
+import importlib.util, sysconfig
+print(importlib.util.find_spec("pytriton").origin)
+print(sysconfig.get_python_version())
+print(sysconfig.get_config_var("LIBDIR"))
+"""
 
 
 @dataclass(frozen=True)
@@ -24,29 +32,36 @@ class Installation:
 
 def find_triton(scratch: Path) -> Installation:
     """The server on PATH, or else the one in NVIDIA's `nvidia-pytriton` wheel."""
+    python = _models_python()
     # The models' embedded interpreter takes the packages of the first python3 on PATH.
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     environment = {**os.environ, "PATH": path}
     if found := shutil.which("tritonserver"):
         binary = Path(found).resolve()
         return Installation(binary, binary.parents[1] / "backends", environment)
 
-    if not (package := find_spec("pytriton")) or not package.origin:
+    asked = subprocess.run([python, "-Pc", _FIND_WHEEL], capture_output=True, text=True)
+    if asked.returncode:
         raise ModelError(
-            "no tritonserver is on PATH: use the image, or pip install 'delayed-fusion[server]'"
+            f"no tritonserver is on PATH, and none is installed for {python}: use the image, or "
+            f"install 'delayed-fusion[server]' with Python 3.12, in a venv at {MODELS_ENVIRONMENT}"
         )
-    wheel = Path(package.origin).parent
+    origin, version, python_libraries = asked.stdout.splitlines()
+    wheel = Path(origin).parent
     home = wheel / "tritonserver"
-    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
-    if not stubs.is_dir():
-        raise ModelError(f"nvidia-pytriton's server does not support Python {stubs.name}")
     (scratch / "python").mkdir()
-    for file in [*(home / "backends/python").iterdir(), *stubs.iterdir()]:
-        (scratch / "python" / file.name).symlink_to(file)
+    for folder in ("backends/python", f"python_backend_stubs/{version}"):
+        for file in (home / folder).iterdir():
+            (scratch / "python" / file.name).symlink_to(file)
     libraries = [
-        sysconfig.get_config_var("LIBDIR"),
+        python_libraries,
         str(wheel.parent / "nvidia_pytriton.libs"),
         os.environ.get("LD_LIBRARY_PATH"),
     ]
     environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
     return Installation(home / "bin/tritonserver", scratch, environment, needs_grpc_relay=True)
+
+
+def _models_python() -> Path:
+    nested = MODELS_ENVIRONMENT / "bin/python3"
+    return nested if nested.exists() else Path(sys.executable)

@@ -20,7 +20,7 @@ def align(
 ) -> Float64s:
     """[3, words]: starts and ends in seconds, and confidences."""
     # With no weight on CTC, the text can need more frames than there are.
-    needed = len(labels) + np.count_nonzero(labels[1:] == labels[:-1])
+    needed = len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))
     parts = max(1, -(-needed // len(log_probs)))
     tokens = _viterbi(labels, np.repeat(log_probs, parts, axis=0), vocabulary.blank)
     tokens["first"] += first_frame * parts

@@ -87,7 +87,7 @@ class _CachedScorer:
         inputs = {"labels": labels, "mask": mask, "pool": self._pool, "memory": self._memory}
         proposed, log_probs, rows = run(self._decoder.session, inputs, "attention decoder")
 
-        if (lacking := len(labels) - np.count_nonzero(~sees.any(axis=0))) > 0:
+        if (lacking := len(labels) - int(np.count_nonzero(~sees.any(axis=0)))) > 0:
             more = 0, lacking + 16
             self._pool, sees = (
                 np.pad(self._pool, (more, (0, 0), (0, 0))),

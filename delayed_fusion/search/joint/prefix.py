@@ -72,15 +72,16 @@ def _scores(
     scores, best = np.full(labels.shape, -inf), -inf
     scratch = np.empty(prefixes.forward.shape[2:])
     for row, column in np.ndindex(labels.shape):
-        label, score = labels[row, column], prefixes.scores[row]
-        needed = best - margin - others[row, column] - score
+        label, score = int(labels[row, column]), float(prefixes.scores[row])
+        other = float(others[row, column])
+        needed = best - margin - other - score
         if label == spelling.end:
             score += log(max(prefixes.forward[row, :, :, -1].sum(), _FLOOR))
         elif spelling.bounds[label] < spelling.bounds[label + 1]:
             score += _spell(prefixes, row, label, needed, scratch, probs, spelling)
         elif prefixes.closed[row]:
             continue
-        scores[row, column], best = score, max(best, score + others[row, column])
+        scores[row, column], best = score, max(best, score + other)
     return scores
 
 
