@@ -13,6 +13,7 @@ from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
+from delayed_fusion.audio import read_audio
 from delayed_fusion.repository.loading import load_encoder
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.ctc.spec import ENCODER
@@ -20,6 +21,7 @@ from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.store import cached, identity
 
 Decode = Callable[[Floats], str]
+SAMPLES = Path(__file__).parents[1] / "samples"
 # Beam, margin in nats, the n-gram's weight and its bonus. Chosen on dev-other, for Parakeet.
 SETTINGS = {"pyctcdecode": (10, 6.0, 0.15, 0.0), "flashlight": (10, 6.0, 0.3, 0.0)}
 
@@ -42,6 +44,36 @@ def transformers_greedy(dtype: str, asr: str, _text: Path | None = None) -> Deco
         return _collapse(vocabulary, model(**inputs).logits[0].argmax(dim=-1).tolist())
 
     return transcribe
+
+
+def openvino_greedy(precision: str, asr: str, _text: Path) -> Decode:
+    """OpenVINO's own export of the stock model. For `int8`, NNCF calibrates on the sample clips."""
+    import nncf
+    import openvino
+    from transformers import AutoModelForCTC
+
+    from delayed_fusion.acoustic.extractors import load_extractor
+    from delayed_fusion.hub import load_labels
+
+    extractor, vocabulary = load_extractor(asr), Vocabulary(*load_labels(asr)[1:])
+
+    def features(clip: Floats) -> object:
+        return extractor.stock_inputs(clip)["input_features"]
+
+    def convert(folder: Path) -> None:
+        examples = [features(read_audio(file)) for file in sorted(SAMPLES.glob("*.flac"))]
+        stock = AutoModelForCTC.from_pretrained(asr, dtype="float32")
+        shape = [1, -1, examples[0].shape[2]]
+        model = openvino.convert_model(stock, example_input=examples[0], input=[shape])
+        if precision == "int8":
+            model = nncf.quantize(
+                model, nncf.Dataset(examples), model_type=nncf.ModelType.TRANSFORMER
+            )
+        openvino.save_model(model, folder / "model.xml")
+
+    folder = cached("peer", ["openvino", asr, precision], convert)
+    compiled = openvino.compile_model(folder / "model.xml", "CPU", {"INFERENCE_NUM_THREADS": 2})
+    return lambda clip: _collapse(vocabulary, compiled(features(clip))[0][0].argmax(1).tolist())
 
 
 def transformers_whisper(source: str) -> Decode:
@@ -154,6 +186,8 @@ def _ngram(asr: str, text: Path, words: bool) -> Path:
 PEERS: dict[str, Callable[[str, Path], Decode]] = {
     "transformers-bf16": partial(transformers_greedy, "bfloat16"),
     "transformers-fp32": partial(transformers_greedy, "float32"),
+    "openvino-bf16": partial(openvino_greedy, "bf16"),
+    "openvino-int8": partial(openvino_greedy, "int8"),
     "onnxruntime-greedy": partial(behind_our_encoder, argmax, False),
     "pyctcdecode": partial(behind_our_encoder, pyctcdecode, False),
     "pyctcdecode-ngram": partial(behind_our_encoder, pyctcdecode, True),

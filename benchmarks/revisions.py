@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import typer
-from common import row, wer
+from common import PARAKEET, row, wer
 
 from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.evaluation.scoring import Errors
@@ -29,10 +29,11 @@ import json, sys, time
 from delayed_fusion import Options, Recognizer
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
-from delayed_fusion_export import cached_export
+from delayed_fusion_export import Recipe, cached_export
 
-with Server(cached_export()) as server, Client(server.url) as client:
-    engines = {"server": client, "in-process": Recognizer(cached_export())}
+repository = cached_export(Recipe(asr=sys.argv[1]))
+with Server(repository) as server, Client(server.url) as client:
+    engines = {"server": client, "in-process": Recognizer(repository)}
     for place, files, options, in_flight in map(json.loads, sys.stdin):
         started = time.perf_counter()
         results = list(engines[place].transcribe_many(files, Options(**options), in_flight))
@@ -51,9 +52,9 @@ def unpack(commit: str, folder: Path) -> None:
     (folder / "delayed_fusion_model_repository").symlink_to("model_repository")
 
 
-def start_worker(checkout: Path) -> subprocess.Popen:
+def start_worker(checkout: Path, asr: str) -> subprocess.Popen:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-c", WORKER], cwd=checkout, **pipes)
+    return subprocess.Popen([sys.executable, "-c", WORKER, asr], cwd=checkout, **pipes)
 
 
 def main(
@@ -63,6 +64,7 @@ def main(
     every: int = 1,
     in_flight: int = 16,
     options: str = "{}",
+    asr: str = PARAKEET,
 ) -> None:
     """`place` is `server` or `in-process`, and `options` are JSON."""
     utterances, places = read_dataset(manifest)[::every], place or ["server", "in-process"]
@@ -79,7 +81,7 @@ def main(
 
         workers = {}
         for name, checkout in {commit: other, "this checkout": ROOT}.items():
-            workers[name] = stack.enter_context(start_worker(checkout))
+            workers[name] = stack.enter_context(start_worker(checkout, asr))
             for where in places:
                 run(name, where, [str(ROOT / "samples/austen-0870.flac")])
         systems = [(name, where) for where in places for name in workers]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import peers
 import typer
-from common import WAV2VEC2, encode, row, wer
+from common import PARAKEET, WAV2VEC2, encode, row, wer
 
 from delayed_fusion import Options, Vocabulary
 from delayed_fusion.acoustic.frames import Frames
@@ -18,7 +18,6 @@ from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.search.ctc.search import BeamSearch
-from delayed_fusion_export.recipe import DEFAULT_ASR
 
 
 def ours(vocabulary: Vocabulary, options: Options, log_probs: Floats) -> str:
@@ -33,7 +32,7 @@ def main(manifest: Path) -> None:
     """All have our default beam and margin. Each is timed by the best of three turns."""
     utterances = read_dataset(manifest)
     row("model", "decoder", "WER", "times real time")
-    for asr in (DEFAULT_ASR, WAV2VEC2):
+    for asr in (PARAKEET, WAV2VEC2):
         described, clips = encode(asr, utterances)
         vocabulary, options = described.model.vocabulary, described.tuned
         settings = options.beam, options.margin, 0.0, 0.0

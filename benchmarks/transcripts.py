@@ -10,7 +10,7 @@ from pathlib import Path
 import kaldialign
 import numpy as np
 import typer
-from common import WAV2VEC2, dataset, row, transcribe
+from common import PARAKEET, WAV2VEC2, dataset, row, transcribe
 from scipy.stats import mannwhitneyu
 
 from delayed_fusion import Options, Recognizer, Word
@@ -22,7 +22,6 @@ from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_export import Recipe, cached_export
-from delayed_fusion_export.recipe import DEFAULT_ASR
 
 app = typer.Typer()
 IRRELEVANT = (
@@ -51,7 +50,7 @@ def long_file(speech: Path, split: str):
 
 
 @app.command()
-def hotwords(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
+def hotwords(speech: Path, split: str = "test", asr: str = PARAKEET) -> None:
     """The words that in-domain.txt lacks; then 1,000 of its words that the speech lacks."""
     utterances = dataset(speech, f"{split}-other")
     references = [u.reference.lower() for u in utterances]
@@ -75,7 +74,7 @@ def hotwords(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
 
 
 @app.command()
-def context(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
+def context(speech: Path, split: str = "test", asr: str = PARAKEET) -> None:
     """The long file in segments, each alone and after the text before it; and a wrong context."""
     found = long_file(speech, split)
     samples = read_audio(found.audio)
@@ -112,7 +111,7 @@ def context(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
 def times(speech: Path, split: str = "test") -> None:
     """Parakeet's word times less wav2vec2's, in ms, for the words that both heard alike."""
     heard = []
-    for asr in (DEFAULT_ASR, WAV2VEC2):
+    for asr in (PARAKEET, WAV2VEC2):
         with open_bench(None, None, Recipe(asr=asr)) as bench:
             heard.append(
                 bench.engine.transcribe(
@@ -138,7 +137,7 @@ def times(speech: Path, split: str = "test") -> None:
 def confidence(speech: Path, split: str = "test") -> None:
     utterances = dataset(speech, f"{split}-other")
     row("model", "AUC", "right below 0.5", "right from 0.9")
-    for asr in (DEFAULT_ASR, WAV2VEC2):
+    for asr in (PARAKEET, WAV2VEC2):
         with open_bench(None, None, Recipe(asr=asr)) as bench:
             results, _ = transcribe(bench.engine, [u.audio for u in utterances], Options())
         pairs = [
@@ -208,7 +207,10 @@ def punctuation(speech: Path, split: str = "test", runs: int = 48) -> None:
         baseline = [f"{text[:1].upper()}{text[1:]}." for text in bare]
         row(name, len(" ".join(bare).split()), *f1(references, baseline), *f1(references, texts))
 
-    recognizer, references = Recognizer(cached_export()), text_runs(speech, split, runs)
+    recognizer, references = (
+        Recognizer(cached_export(Recipe(asr=PARAKEET))),
+        text_runs(speech, split, runs),
+    )
     bare = [" ".join(word for word, *_ in written_words(text)) for text in references]
     texts, cost = punctuate_text(recognizer, bare)
     row("text", "words", "baseline: capitals", "marks", "ours: capitals", "marks")
