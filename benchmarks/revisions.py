@@ -49,6 +49,8 @@ def unpack(commit: str, folder: Path) -> None:
         tar.extractall(folder, filter="data")
     for package in list(folder.glob("*/delayed_fusion_*")):
         (folder / package.name).symlink_to(package)
+    if (audio := folder / "delayed_fusion/audio.py").exists():  # PyAV has dropped this argument.
+        audio.write_text(audio.read_text().replace(', metadata_errors="ignore"', ""))
     (folder / "delayed_fusion_model_repository").symlink_to("model_repository")
 
 

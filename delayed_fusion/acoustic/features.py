@@ -123,7 +123,9 @@ class Waveform(BaseModel):
     def __call__(self, samples: Floats) -> Floats:
         """[samples] -> [samples, 1]"""
         if self.normalize:
-            samples = (samples - samples.mean()) / np.float32(np.sqrt(samples.var() + 1e-7))
+            # Sums in float32 would round differently in each release of NumPy.
+            mean, variance = samples.mean(dtype=np.float64), samples.var(dtype=np.float64)
+            samples = (samples - np.float32(mean)) / np.float32(np.sqrt(variance + 1e-7))
         return samples[:, None]
 
 

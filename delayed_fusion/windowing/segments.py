@@ -24,12 +24,12 @@ class Segmenter(Windower):
         end, ends_turn = self._start + speech_end(self._audio(position)), tick is Tick.TURN_END
         while len(audio := self._audio(end)) > longest:
             cut = shortest + quietest(audio[shortest : min(longest, len(audio) - SECOND)])
-            yield from self._close(cut - cut % self._frame_samples, ends_turn=False)
+            yield from self._close(cut - cut % self.frame_samples, ends_turn=False)
         if ends_turn or end < position:
             yield from self._close(len(audio), ends_turn)
         elif self._options.stream:
             cut = self._live_cut(audio, tick)
-            cut -= cut % self._frame_samples
+            cut -= cut % self.frame_samples
             trusted = cut if _has_sound(audio[:cut]) else 0
             yield self._window(len(audio), trusted, closes=False, ends_turn=False)
             self._drop(cut)

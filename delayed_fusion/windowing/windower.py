@@ -39,7 +39,7 @@ class Windower(ABC):
 
     def __init__(self, options: Options, frame_samples: int) -> None:
         self._options = options
-        self._frame_samples = frame_samples
+        self.frame_samples = frame_samples
         self._resampler = Resampler(options.sample_rate)
         self._pauses = PauseDetector(SAMPLE_RATE, options.turn_silence) if options.stream else None
         self._chunks = self._steps = 0
@@ -106,7 +106,7 @@ class Windower(ABC):
 
     def _drop(self, samples: int) -> None:
         """Forget the oldest audio. Whole frames only, so that all windows share one frame grid."""
-        samples -= samples % self._frame_samples
+        samples -= samples % self.frame_samples
         self._pieces = [self._audio(self._received)[samples:]]
         self._start += samples
 

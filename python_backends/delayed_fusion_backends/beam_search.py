@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from delayed_fusion.errors import DelayedFusionError, RequestError
-from delayed_fusion.options import Options
+from delayed_fusion.options import SAMPLE_RATE, Options
 from delayed_fusion.repository.deployment import WATCH_SECONDS
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Update
@@ -138,7 +138,9 @@ class BeamSearchModel:
     def _calibrate(self) -> None:
         """No model can call another until the server is ready, which its first request shows."""
         options = self._manifest.resolve(Options(stream=True))
-        seconds = self._manifest.model.live_window_seconds(options)
+        model = self._manifest.model
+        frame_seconds = model.windower(options).frame_samples / SAMPLE_RATE
+        seconds = round(model.live_window_seconds(options) / frame_seconds) * frame_seconds
         at_once = min(pool.capacity for pool in self._pools.values())
         with suppress(CancelledError, DelayedFusionError):  # Admission then goes by the lag alone.
             self._cost.calibrate(partial(self._encode, options), seconds, at_once)

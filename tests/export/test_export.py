@@ -117,7 +117,7 @@ def test_an_interrupted_export_leaves_nothing(recipe, exported, tmp_path, monkey
 
 
 def test_a_graph_that_differs_from_its_model_is_refused(recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder, "quantize", lambda family, _: family.head.weight.neg_())
+    monkeypatch.setattr(encoder, "quantize", lambda family, *_, **__: family.head.weight.neg_())
     with pytest.raises(ModelError, match="away from the original"):
         encoder.export_encoder(recipe.asr, "int8", tmp_path / "model.onnx")
 

@@ -24,13 +24,15 @@ pytestmark = needs(HAS_HISTORY, "the project's git history")
 
 # Each export with the text that its own release gives, and an NLM file and a settings file.
 STORE = """
-import json, sys
+import av, json, sys
 from pathlib import Path
 from delayed_fusion import Options, Recognizer
 from delayed_fusion.settings import write_settings
 from delayed_fusion_export import Recipe, export
 from delayed_fusion_export.nlm_training import train
 
+# Those releases pass an argument that PyAV has dropped.
+av.open = lambda *given, open=av.open, metadata_errors=None, **named: open(*given, **named)
 recipes, clip = json.loads(sys.argv[1]), sys.argv[2]
 train(list("abcdefgh") * 30, recipes["ctc"]["asr"], 1, Path("nlm.npz"))
 write_settings(Path("settings.json"), Options(beam=5, lm_weight=0.4, hotwords=["Dashwood"]))

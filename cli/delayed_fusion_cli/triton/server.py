@@ -202,7 +202,8 @@ class Server:
         # A model's failure says the most, up to where its traceback begins.
         log = "".join(self.log).strip()
         failure = re.search(r"failed to load '.*?(?=\\n|\"?$)", log, re.MULTILINE)
-        cause = failure[0] if failure else log.rpartition("\n")[2]
+        unindented = re.findall(r"^\S.*", log, re.MULTILINE)  # Not a line of a traceback.
+        cause = failure[0] if failure else "".join(unindented[-1:])
         error = ServerError(f"tritonserver did not start: {cause}")
         error.add_note(f"Triton's log:\n{log}")
         raise error
