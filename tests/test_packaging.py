@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
-import venv
 
 import pytest
 
+from delayed_fusion_cli.triton.installation import MODELS_ENVIRONMENT
 from tests.helpers import FILES, ROOT, SMALL_ASR, TEXTS, errors
 
 SERVE_AND_TRANSCRIBE = """
@@ -36,7 +35,8 @@ def test_the_installed_wheel_exports_serves_and_transcribes(tmp_path):
     )
     check(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     shutil.rmtree(source)
-    venv.create(tmp_path / "venv")
+    tritons = MODELS_ENVIRONMENT / "bin/python3"
+    check(tritons, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     check(
         sys.executable,
@@ -50,7 +50,9 @@ def test_the_installed_wheel_exports_serves_and_transcribes(tmp_path):
     )
     # Our dependencies, but not our own editable install, which needs its .pth file run.
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "dependencies.pth").write_text(
+        str(MODELS_ENVIRONMENT / "lib/python3.12/site-packages")
+    )
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": ""}}
     check(tmp_path / "venv/bin/delayed-fusion", "export", "export", "--asr", SMALL_ASR, **away)

@@ -11,9 +11,9 @@ from tests.helpers import CLIPS, TEXTS, errors, silence
 
 def test_fusion_mends_what_greedy_decoding_gets_wrong(recognizer):
     noise = np.random.default_rng(0)
-    clips = [clip + noise.normal(0, clip.std() / 3, len(clip)).astype("f4") for clip in CLIPS]
+    clips = [clip + noise.normal(0, clip.std() / 3, len(clip)).astype("f4") for clip in CLIPS * 4]
     greedy, fused = (
-        errors(TEXTS, [result.text for result in recognizer.transcribe_many(clips, options)])
+        errors(TEXTS * 4, [result.text for result in recognizer.transcribe_many(clips, options)])
         for options in (Options(fusion="none", beam=1), Options())
     )
     assert fused < greedy

@@ -8,7 +8,6 @@ import numpy as np
 
 from delayed_fusion.acoustic.batching import Batching, stack, unstack
 from delayed_fusion.arrays import Floats, Int32s
-from delayed_fusion.onnx_session import open_session, run
 
 Encoder = Callable[[Sequence[Floats]], list[Floats]]
 """Windows of [rows, ...] -> the output of each, [frames, ...]. It is thread-safe."""
@@ -17,6 +16,8 @@ Graph = Callable[[Floats, Int32s], Sequence[Any]]
 
 
 def onnx_graph(path: Path, device: str = "cpu") -> Graph:
+    from delayed_fusion.onnx_session import open_session, run  # The client has no ONNX Runtime.
+
     session = open_session(path, device)
     return lambda features, lengths: run(
         session, {"FEATURES": features, "LENGTH": lengths}, "encoder"

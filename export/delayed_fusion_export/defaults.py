@@ -12,7 +12,7 @@ _TUNED = {
     _PARAKEET: Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
     _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }
-_TUNED_CONTEXT = {_GRANITE: Context(left=(0.8, 2.0), lookahead=0.33)}
+_TUNED_CONTEXT = {_GRANITE: Context(left=(1.2, 2.4), lookahead=0.35)}
 _TUNED_NLM = {
     _PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
     _WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),

@@ -26,10 +26,14 @@ def test_killing_a_replica_in_mid_stream_loses_no_word(repository, server, recog
     ):
         # One stream goes to each replica.
         streams, heard = [client.stream(samples, options) for _ in range(2)], [[], []]
+        on_doomed = []
         for stream, updates in zip(streams, heard, strict=True):
             while sum(len(update.words) for update in updates) < 8:
                 updates.append(next(stream))
-        assert doomed.metrics()["live_streams"] == 1
+            on_doomed.append(doomed.metrics()["live_streams"])
+        assert on_doomed[-1] == 1
+        if on_doomed[0]:  # The survivor's own stream ends first: a slow machine admits only one.
+            streams, heard = streams[::-1], heard[::-1]
         os.killpg(doomed.process.pid, signal.SIGKILL)
         for stream, updates in zip(streams, heard, strict=True):
             updates += stream
