@@ -28,8 +28,11 @@ perf-analyzer: install
 demo: install
 	$(BIN)/python examples/demo.py samples/austen-0870.flac
 
+# A server refuses live streams that it cannot keep up with, so these need the cores to themselves.
+ALONE := tests/serving tests/cli/test_perf.py tests/test_benchmarks.py
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest $(ALONE)
 
 lint: install
 	$(BIN)/ruff check
