@@ -2,11 +2,10 @@
 
     python benchmarks/default_model.py english|languages|written|nonspeech|live SPEECH
 
-The stock model runs in transformers, greedy, on the windows that our server would cut.
+The stock model runs in transformers, greedy and in fp32, on the windows that our server would cut.
 """
 
 import json
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,8 +41,11 @@ def texts_of(client: Client, audios: Sequence[object], options: Options | None =
     return [result.text for result in transcribe(client, audios, options or Options())[0]]
 
 
-def stock_texts(dtype: str, clips: Sequence[Floats]) -> list[str]:
-    model, decode = Manifest.read(cached_export()).model, transformers_greedy(dtype, DEFAULT_ASR)
+def stock_texts(clips: Sequence[Floats]) -> list[str]:
+    model, decode = (
+        Manifest.read(cached_export()).model,
+        transformers_greedy("float32", DEFAULT_ASR),
+    )
 
     def pieces(clip: Floats) -> Iterator[Floats]:
         windower, taken = model.windower(Options()), 0
@@ -70,12 +72,12 @@ def english(speech: Path, texts: Path | None = None) -> None:
             errors = old[:, 1:].sum(), new[:, 1:].sum()
             change, deletions = (
                 f"{errors[1] / errors[0] - 1:+.0%}",
-                (old[:, 2].sum(), new[:, 2].sum()),
+                f"{old[:, 2].sum()} to {new[:, 2].sum()}",
             )
             row(name, old[:, 0].sum(), *errors, change, deletions, runs[1][1] / runs[0][1])
             kept[name] = [result.text for result in runs[1][0]]
         processes = [psutil.Process(server.process.pid), *server.children.values()]
-        row("Granite's server, MB", sum(p.memory_info().rss for p in processes) // 2**20)
+        row("Granite's server, MB", sum(p.memory_full_info().pss for p in processes) // 2**20)
     if texts:
         texts.write_text(json.dumps(kept))
 
@@ -88,7 +90,7 @@ def languages(speech: Path) -> None:
         for folder in sorted((speech / "languages").iterdir()):
             utterances = dataset(speech, f"languages/{folder.name}")[20:]
             clips = [read_audio(u.audio) for u in utterances]
-            runs = [stock_texts("float32", clips), texts_of(client, clips)]
+            runs = [stock_texts(clips), texts_of(client, clips)]
             unit = "character" if folder.name == "ja" else "word"
             if unit == "character":
                 runs.append(texts_of(client, clips, Options(stream=True)))
@@ -115,18 +117,17 @@ def f1_scores(references: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 @app.command()
 def written(speech: Path, texts: Path | None = None) -> None:
-    """The stock model runs in bf16, which is its fastest here, and is timed."""
-    row("set", "case, stock", "marks, stock", "case, ours", "marks, ours", "stock's RTF")
+    """Of the consultations, every other one."""
+    row("set", "case, stock", "marks, stock", "case, ours", "marks, ours")
     kept = json.loads(texts.read_text()) if texts else {}
     with served() as (_, client):
-        for name in ("commonvoice", "consultations-test", "meetings-test"):
-            rows = map(json.loads, (speech / name / "manifest.jsonl").read_text().splitlines())
+        for name, every in {"commonvoice": 1, "consultations-test": 2, "meetings-test": 1}.items():
+            lines = (speech / name / "manifest.jsonl").read_text().splitlines()
+            rows = map(json.loads, lines[::every])
             references = [found.get("written", found["text"]) for found in rows]
-            clips = [read_audio(u.audio) for u in dataset(speech, name)]
-            started, stock = time.perf_counter(), stock_texts("bfloat16", clips)
-            rtf = (time.perf_counter() - started) * 16000 / sum(map(len, clips))
-            ours = kept.get(name) or texts_of(client, clips)
-            row(name, *f1_scores(references, stock), *f1_scores(references, ours), rtf)
+            clips = [read_audio(u.audio) for u in dataset(speech, name, every)]
+            stock, ours = stock_texts(clips), kept.get(name, [])[::every] or texts_of(client, clips)
+            row(name, *f1_scores(references, stock), *f1_scores(references, ours))
 
 
 @app.command()

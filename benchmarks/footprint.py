@@ -43,7 +43,7 @@ def main(manifest: Path) -> None:
             psutil.Process(server.process.pid),
             *server.children.values(),
         ]
-        row("resident, MB", sum(process.memory_info().rss for process in processes) // 2**20)
+        row("resident, MB", sum(process.memory_full_info().pss for process in processes) // 2**20)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,21 @@
 import io
 import logging
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from delayed_fusion import Vocabulary
 from delayed_fusion.acoustic.encoder import Encoder
+from delayed_fusion.acoustic.extractors import load_extractor
 from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
+from delayed_fusion.hub import load_labels
 from delayed_fusion.repository.loading import load_encoder
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.ctc.spec import ENCODER
@@ -21,59 +25,84 @@ from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.store import cached, identity
 
 Decode = Callable[[Floats], str]
+FEATURES = "input_features"
 SAMPLES = Path(__file__).parents[1] / "samples"
 # Beam, margin in nats, the n-gram's weight and its bonus. Chosen on dev-other, for Parakeet.
 SETTINGS = {"pyctcdecode": (10, 6.0, 0.15, 0.0), "flashlight": (10, 6.0, 0.3, 0.0)}
 
 
 def transformers_greedy(dtype: str, asr: str, _text: Path | None = None) -> Decode:
-    """Granite's own extractor needs torchaudio, so that model gets our equal features."""
     import torch
     from transformers import AutoModelForCTC
 
-    from delayed_fusion.acoustic.extractors import load_extractor
-    from delayed_fusion.hub import load_labels
-
-    extractor, vocabulary = load_extractor(asr), Vocabulary(*load_labels(asr)[1:])
     model = AutoModelForCTC.from_pretrained(asr, dtype=dtype)
 
     @torch.inference_mode()
-    def transcribe(clip: Floats) -> str:
-        given = extractor.stock_inputs(clip).items()
-        inputs = {name: x.to(model.dtype) if x.is_floating_point() else x for name, x in given}
-        return _collapse(vocabulary, model(**inputs).logits[0].argmax(dim=-1).tolist())
+    def logits(inputs: dict) -> object:
+        cast = {
+            name: x.to(model.dtype) if x.is_floating_point() else x for name, x in inputs.items()
+        }
+        return model(**cast).logits
 
-    return transcribe
+    return _greedy(asr, logits)
 
 
-def openvino_greedy(precision: str, asr: str, _text: Path) -> Decode:
-    """OpenVINO's own export of the stock model. For `int8`, NNCF calibrates on the sample clips."""
+def onnxruntime_greedy(asr: str, _text: Path) -> Decode:
+    """torch's export of the stock model, in int8 by ONNX Runtime's own tool."""
+    import onnxruntime
+    from onnxruntime.quantization import quantize_dynamic
+
+    def fill(folder: Path) -> None:
+        quantize_dynamic(_stock_onnx(asr), folder / "model.onnx", ["MatMul"], per_channel=True)
+
+    session = onnxruntime.InferenceSession(cached("peer", ["int8", asr], fill) / "model.onnx")
+    return _greedy(asr, lambda inputs: session.run(None, {FEATURES: inputs[FEATURES].numpy()})[0])
+
+
+def openvino_greedy(int8: bool, asr: str, _text: Path) -> Decode:
+    """The same export, at OpenVINO's choice of precision, or in int8 by NNCF from the samples."""
+    sys.modules["openvino_telemetry"] = None  # Both libraries then report nothing to their maker.
     import nncf
     import openvino
-    from transformers import AutoModelForCTC
 
-    from delayed_fusion.acoustic.extractors import load_extractor
-    from delayed_fusion.hub import load_labels
-
-    extractor, vocabulary = load_extractor(asr), Vocabulary(*load_labels(asr)[1:])
-
-    def features(clip: Floats) -> object:
-        return extractor.stock_inputs(clip)["input_features"]
-
-    def convert(folder: Path) -> None:
-        examples = [features(read_audio(file)) for file in sorted(SAMPLES.glob("*.flac"))]
-        stock = AutoModelForCTC.from_pretrained(asr, dtype="float32")
-        shape = [1, -1, examples[0].shape[2]]
-        model = openvino.convert_model(stock, example_input=examples[0], input=[shape])
-        if precision == "int8":
-            model = nncf.quantize(
-                model, nncf.Dataset(examples), model_type=nncf.ModelType.TRANSFORMER
-            )
+    def fill(folder: Path) -> None:
+        model = openvino.convert_model(_stock_onnx(asr))
+        if int8:
+            pieces = _sample_features(asr).split(200, dim=1)[:-1]  # NNCF wants one shape.
+            examples = nncf.Dataset([piece.numpy() for piece in pieces])
+            model = nncf.quantize(model, examples, model_type=nncf.ModelType.TRANSFORMER)
         openvino.save_model(model, folder / "model.xml")
 
-    folder = cached("peer", ["openvino", asr, precision], convert)
-    compiled = openvino.compile_model(folder / "model.xml", "CPU", {"INFERENCE_NUM_THREADS": 2})
-    return lambda clip: _collapse(vocabulary, compiled(features(clip))[0][0].argmax(1).tolist())
+    graph = cached("peer", ["openvino", asr, int8], fill) / "model.xml"
+    compiled = openvino.compile_model(graph, "CPU", {"ENABLE_HYPER_THREADING": True})
+    return _greedy(asr, lambda inputs: compiled(inputs[FEATURES].numpy())[0])
+
+
+def _greedy(asr: str, logits: Callable[[dict], Any]) -> Decode:
+    """Granite's own extractor needs torchaudio, so that model gets our equal features."""
+    extractor, vocabulary = load_extractor(asr), Vocabulary(*load_labels(asr)[1:])
+    return lambda clip: _collapse(
+        vocabulary, logits(extractor.stock_inputs(clip))[0].argmax(-1).tolist()
+    )
+
+
+def _sample_features(asr: str) -> Any:
+    import torch
+
+    extractor, files = load_extractor(asr), sorted(SAMPLES.glob("*.flac"))
+    return torch.cat([extractor.stock_inputs(read_audio(f))[FEATURES] for f in files], dim=1)
+
+
+def _stock_onnx(asr: str) -> Path:
+    import torch
+    from transformers import AutoModelForCTC
+
+    def fill(folder: Path) -> None:
+        stock = AutoModelForCTC.from_pretrained(asr, dtype="float32", attn_implementation="eager")
+        example, any_length = _sample_features(asr), {1: torch.export.Dim.AUTO}
+        torch.onnx.export(stock, (example,), folder / "model.onnx", dynamic_shapes=[any_length])
+
+    return cached("peer", ["onnx", asr], fill) / "model.onnx"
 
 
 def transformers_whisper(source: str) -> Decode:
@@ -97,10 +126,6 @@ def faster_whisper_small(_asr: str, _text: Path) -> Decode:
     model = WhisperModel(str(folder), device="cpu", compute_type="int8", cpu_threads=2)
     settings = {"language": "en", "beam_size": 1, "without_timestamps": True}
     return lambda clip: "".join(part.text for part in model.transcribe(clip, **settings)[0])
-
-
-def argmax(vocabulary: Vocabulary, *_: object) -> Decode:
-    return lambda log_probs: _collapse(vocabulary, log_probs.argmax(axis=1).tolist())
 
 
 def pyctcdecode(vocabulary: Vocabulary, asr: str, text: Path | None, *given: float) -> Decode:
@@ -186,9 +211,9 @@ def _ngram(asr: str, text: Path, words: bool) -> Path:
 PEERS: dict[str, Callable[[str, Path], Decode]] = {
     "transformers-bf16": partial(transformers_greedy, "bfloat16"),
     "transformers-fp32": partial(transformers_greedy, "float32"),
-    "openvino-bf16": partial(openvino_greedy, "bf16"),
-    "openvino-int8": partial(openvino_greedy, "int8"),
-    "onnxruntime-greedy": partial(behind_our_encoder, argmax, False),
+    "onnxruntime-int8": onnxruntime_greedy,
+    "openvino": partial(openvino_greedy, False),
+    "openvino-int8": partial(openvino_greedy, True),
     "pyctcdecode": partial(behind_our_encoder, pyctcdecode, False),
     "pyctcdecode-ngram": partial(behind_our_encoder, pyctcdecode, True),
     "flashlight": partial(behind_our_encoder, flashlight, False),

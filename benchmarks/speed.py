@@ -25,7 +25,7 @@ from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, cached_export
 from delayed_fusion_export.recipe import DEFAULT_ASR
 
-BLOCK = 100
+BLOCK = 40
 
 
 def main(
@@ -40,10 +40,9 @@ def main(
     names = system or [
         "server-greedy",
         "server-adaptive",
-        "server-shortest",
-        "local-greedy",
+        "server-rescore",
         "local-adaptive",
-        *(name for name in peers.PEERS if name != "transformers-fp32"),
+        *("onnxruntime-int8", "openvino", "openvino-int8", "transformers-fp32"),
     ]
     utterances = read_dataset(manifest)[::every]
     clips = [read_audio(u.audio) for u in utterances]
