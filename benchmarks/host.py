@@ -7,7 +7,6 @@
 """
 
 import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ from tape import DEFAULT_TAPE, Tape
 
 from delayed_fusion import Options
 from delayed_fusion.wire import METRIC_PREFIX, MODEL
-from delayed_fusion_cli.triton.installation import find_triton
+from delayed_fusion_cli.triton.installation import find_triton, models_python
 from delayed_fusion_cli.triton.perf_analyzer import find_perf_analyzer, write_input
 from delayed_fusion_cli.triton.server import Server
 
@@ -55,7 +54,7 @@ def this_checkout(tape: Path, relay: bool, **deployment: object) -> Iterator[Run
 
 @contextmanager
 def last_release(checkout: Path, tape: Path) -> Iterator[Running]:
-    command = [sys.executable, "-c", "import host_0_2_0; host_0_2_0.serve()"]
+    command = [models_python(), "-c", "import host_0_2_0; host_0_2_0.serve()"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     (checkout / "host_0_2_0.py").write_text(Path(__file__).with_name("host_0_2_0.py").read_text())
     Tape(tape).save_tables(checkout / "tables.npz")

@@ -10,14 +10,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from delayed_fusion import Vocabulary
 from delayed_fusion.acoustic.encoder import Encoder
 from delayed_fusion.acoustic.extractors import load_extractor
 from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.arrays import Floats
-from delayed_fusion.audio import read_audio
 from delayed_fusion.hub import load_labels
+from delayed_fusion.options import SAMPLE_RATE
 from delayed_fusion.repository.loading import load_encoder
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.search.ctc.spec import ENCODER
@@ -26,7 +28,6 @@ from delayed_fusion_export.store import cached, identity
 
 Decode = Callable[[Floats], str]
 FEATURES = "input_features"
-SAMPLES = Path(__file__).parents[1] / "samples"
 # Beam, margin in nats, the n-gram's weight and its bonus. Chosen on dev-other, for Parakeet.
 SETTINGS = {"pyctcdecode": (10, 6.0, 0.15, 0.0), "flashlight": (10, 6.0, 0.3, 0.0)}
 
@@ -60,20 +61,16 @@ def onnxruntime_greedy(asr: str, _text: Path) -> Decode:
 
 
 def openvino_greedy(int8: bool, asr: str, _text: Path) -> Decode:
-    """The same export, at OpenVINO's choice of precision, or in int8 by NNCF from the samples."""
+    """The same export, at OpenVINO's choice of precision, or with int8 weights from NNCF."""
     sys.modules["openvino_telemetry"] = None  # Both libraries then report nothing to their maker.
     import nncf
     import openvino
 
     def fill(folder: Path) -> None:
         model = openvino.convert_model(_stock_onnx(asr))
-        if int8:
-            pieces = _sample_features(asr).split(200, dim=1)[:-1]  # NNCF wants one shape.
-            examples = nncf.Dataset([piece.numpy() for piece in pieces])
-            model = nncf.quantize(model, examples, model_type=nncf.ModelType.TRANSFORMER)
-        openvino.save_model(model, folder / "model.xml")
+        openvino.save_model(nncf.compress_weights(model) if int8 else model, folder / "model.xml")
 
-    graph = cached("peer", ["openvino", asr, int8], fill) / "model.xml"
+    graph = cached("peer", ["openvino", asr, "int8 weights" * int8], fill) / "model.xml"
     compiled = openvino.compile_model(graph, "CPU", {"ENABLE_HYPER_THREADING": True})
     return _greedy(asr, lambda inputs: compiled(inputs[FEATURES].numpy())[0])
 
@@ -86,20 +83,14 @@ def _greedy(asr: str, logits: Callable[[dict], Any]) -> Decode:
     )
 
 
-def _sample_features(asr: str) -> Any:
-    import torch
-
-    extractor, files = load_extractor(asr), sorted(SAMPLES.glob("*.flac"))
-    return torch.cat([extractor.stock_inputs(read_audio(f))[FEATURES] for f in files], dim=1)
-
-
 def _stock_onnx(asr: str) -> Path:
     import torch
     from transformers import AutoModelForCTC
 
     def fill(folder: Path) -> None:
         stock = AutoModelForCTC.from_pretrained(asr, dtype="float32", attn_implementation="eager")
-        example, any_length = _sample_features(asr), {1: torch.export.Dim.AUTO}
+        example = load_extractor(asr).stock_inputs(np.ones(20 * SAMPLE_RATE, np.float32))[FEATURES]
+        any_length = {1: torch.export.Dim.AUTO}
         torch.onnx.export(stock, (example,), folder / "model.onnx", dynamic_shapes=[any_length])
 
     return cached("peer", ["onnx", asr], fill) / "model.onnx"

@@ -7,7 +7,6 @@ Each runs its own server and client, and its own `Recognizer`. They take turns o
 
 import json
 import subprocess
-import sys
 import tarfile
 from collections import defaultdict
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from common import PARAKEET, row, wer
 
 from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.evaluation.scoring import Errors
+from delayed_fusion_cli.triton.installation import models_python
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = 50
@@ -56,7 +56,7 @@ def unpack(commit: str, folder: Path) -> None:
 
 def start_worker(checkout: Path, asr: str) -> subprocess.Popen:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-c", WORKER, asr], cwd=checkout, **pipes)
+    return subprocess.Popen([models_python(), "-c", WORKER, asr], cwd=checkout, **pipes)
 
 
 def main(

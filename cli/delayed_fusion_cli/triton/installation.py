@@ -32,7 +32,7 @@ class Installation:
 
 def find_triton(scratch: Path) -> Installation:
     """The server on PATH, or else the one in NVIDIA's `nvidia-pytriton` wheel."""
-    python = _models_python()
+    python = models_python()
     # The models' embedded interpreter takes the packages of the first python3 on PATH.
     path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     environment = {**os.environ, "PATH": path}
@@ -62,6 +62,7 @@ def find_triton(scratch: Path) -> Installation:
     return Installation(home / "bin/tritonserver", scratch, environment, needs_grpc_relay=True)
 
 
-def _models_python() -> Path:
+def models_python() -> Path:
+    """The interpreter whose packages Triton's models use."""
     nested = MODELS_ENVIRONMENT / "bin/python3"
     return nested if nested.exists() else Path(sys.executable)
