@@ -143,7 +143,7 @@ def nonspeech(speech: Path) -> None:
 
 
 @app.command()
-def live(speech: Path, every: int = 3) -> None:
+def live(speech: Path, every: int = 3, latency: float = 3) -> None:
     """One consultation in `every`. A delay is the audio from a word's end until it is final."""
     calls = [
         (read_audio(u.audio), u.reference) for u in dataset(speech, "consultations-test", every)
@@ -155,7 +155,7 @@ def live(speech: Path, every: int = 3) -> None:
             "consultations": calls,
         }.items():
             clips, references = zip(*items, strict=True)
-            runs = [list(client.stream(clip)) for clip in clips]
+            runs = [list(client.stream(clip, Options(latency=latency))) for clip in clips]
             results = list(map(Transcript.join, runs))
             file = spoken_errors(references, texts_of(client, clips))
             errors = spoken_errors(references, [result.text for result in results])

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import peers
 import typer
-from common import GREEDY, row, transcribe, wer
+from common import GREEDY, row, transcribe
 
 from delayed_fusion import Options, Recognizer
 from delayed_fusion.audio import read_audio
@@ -80,16 +80,14 @@ def main(
                 seconds[name] += time.perf_counter() - started
 
     audio, references = sum(map(len, clips)) / 16000, [u.reference for u in utterances]
-    row(
-        "system", "WER", "normalised WER", "RTF", "time / first", "LLM RTF", "clips unlike the last"
-    )
+    row("system", "WER", "RTF", "time / first", "LLM RTF", "clips unlike the last")
     previous = texts[names[0]]
     for name in names:
-        errors = wer(references, texts[name]), Errors.count(references, texts[name], "english").wer
+        errors = Errors.count(references, texts[name], "english").wer
         unlike = sum(a != b for a, b in zip(previous, texts[name], strict=True))
         row(
             name,
-            *errors,
+            errors,
             seconds[name] / audio,
             seconds[name] / seconds[names[0]],
             llm_seconds[name] / audio,
