@@ -23,7 +23,8 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.results import text_of
-from delayed_fusion_export import cached_export
+from delayed_fusion_export import Recipe, cached_export
+from delayed_fusion_export.recipe import DEFAULT_ASR
 
 SECOND = 16000
 app = typer.Typer()
@@ -69,14 +70,14 @@ def sides(results: list[Transcript]) -> list[str]:
 
 
 @app.command()
-def calls(speech: Path, split: str = "test") -> None:
+def calls(speech: Path, split: str = "test", asr: str = DEFAULT_ASR) -> None:
     """Two whole consultations at once, one on each channel."""
     utterances = dataset(speech, f"consultations-{split}")
     clips, references = [read_audio(u.audio) for u in utterances], [u.reference for u in utterances]
     pairs = [stereo(left, right) for left, right in zip(clips[::2], clips[1::2], strict=True)]
     echoing = [pair + 0.05 * np.roll(pair[:, ::-1], SECOND // 5, axis=0) for pair in pairs]
     row("speech", "WER", "deletions", "insertions", "seconds")
-    with Recognizer(cached_export()) as recognizer:
+    with Recognizer(cached_export(Recipe(asr=asr))) as recognizer:
         recognizer.transcribe(clips[0][: 20 * SECOND])
         results, seconds = transcribe(recognizer, [u.audio for u in utterances], Options())
         row("each side alone", *scores(references, [r.text for r in results]), round(seconds))
@@ -86,7 +87,13 @@ def calls(speech: Path, split: str = "test") -> None:
 
 
 @app.command()
-def one_voice(speech: Path, name: str = "test-other", every: int = 10, live: bool = False) -> None:
+def one_voice(
+    speech: Path,
+    name: str = "test-other",
+    every: int = 10,
+    live: bool = False,
+    asr: str = DEFAULT_ASR,
+) -> None:
     """Doubled words would show as insertions."""
     others = {
         "the same": lambda x: x,
@@ -101,7 +108,7 @@ def one_voice(speech: Path, name: str = "test-other", every: int = 10, live: boo
     utterances, formats = dataset(speech, name, every), dataset(speech, "formats")
     clips = [read_audio(u.audio) / 2 for u in utterances]
     row("the second channel", "WER", "deletions", "insertions")
-    with Recognizer(cached_export()) as recognizer:
+    with Recognizer(cached_export(Recipe(asr=asr))) as recognizer:
         for label, other in others.items():
             files = [flac(stereo(clip, other(clip))) for clip in clips]
             results, _ = transcribe(recognizer, files, Options(stream=live))
@@ -111,7 +118,7 @@ def one_voice(speech: Path, name: str = "test-other", every: int = 10, live: boo
 
 
 @app.command()
-def memory(speech: Path, hours: int = 10) -> None:
+def memory(speech: Path, hours: int = 10, asr: str = DEFAULT_ASR) -> None:
     """Each side speaks for ten seconds of every two minutes."""
     left, right = (read_audio(u.audio) for u in dataset(speech, "consultations-test")[:2])
     call = stereo(left[: 360 * SECOND], right[: 360 * SECOND])
@@ -124,7 +131,7 @@ def memory(speech: Path, hours: int = 10) -> None:
             megabytes = psutil.Process().memory_info().rss // 2**20
             row(hour, megabytes, round(time.perf_counter() - started))
 
-    with TemporaryDirectory() as folder, Recognizer(cached_export()) as recognizer:
+    with TemporaryDirectory() as folder, Recognizer(cached_export(Recipe(asr=asr))) as recognizer:
         write_flac(path := f"{folder}/call.flac", [call] * (10 * hours))
         row("hours", "resident, MB", "seconds")
         (result,) = recognizer.transcribe_many([path], on_update=report)

@@ -74,7 +74,13 @@ def delays(timeline: list[tuple[float, Update]]) -> list[tuple[float, float, boo
 
 
 @app.command()
-def latency(speech: Path, settings: list[float], streams: int = 3, seconds: int = 100) -> None:
+def latency(
+    speech: Path,
+    settings: list[float],
+    streams: int = 3,
+    seconds: int = 100,
+    asr: str = DEFAULT_ASR,
+) -> None:
     """Paced streams at once, each from its own part of the test file, for each `latency`."""
     samples, _ = long_file(speech, "test")
     parts = [part[: seconds * 16000] for part in np.array_split(samples, streams)]
@@ -84,7 +90,7 @@ def latency(speech: Path, settings: list[float], streams: int = 3, seconds: int 
         pieces, started = np.split(parts[index], 50 * seconds), time.monotonic()
         return [(time.monotonic() - started, u) for u in client.stream(paced(pieces), options)]
 
-    with open_engine(DEFAULT_ASR, local=False) as client:
+    with open_engine(asr, local=False) as client:
         row("latency", "shown, median", "final, median", "final, 95%", "revised %", "lag at end")
         for setting in settings:
             with ThreadPoolExecutor(streams) as pool:
