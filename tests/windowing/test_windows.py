@@ -148,7 +148,7 @@ def test_memory_does_not_grow_with_the_stream(live):
     compile_search()  # Or a function that is first needed in mid-stream would be loaded then.
     tracemalloc.start()
     for _ in updates(samples, Options(fusion="none", stream=live), 16_000):
-        sys._clear_type_cache()  # It keeps up to 4,096 of the names that Numba looks up.
+        sys._clear_internal_caches()  # One keeps up to 4,096 of the names that Numba looks up.
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(held[-60:]) < 1.1 * max(held[30:90])

@@ -33,6 +33,13 @@ class Endpoints:
             self.triton = dict(self.public)
             if security.certificate:
                 self.triton["http"] = _claim(held, (LOOPBACK, 0), "http")
+            if len(set(self.public.values())) < len(ports):
+                raise ServerError("cannot listen on one port for two of gRPC, HTTP and metrics")
+            self._claims = held.pop_all()
+
+    def release(self) -> None:
+        """Give up the claims on the ports, once the server has stopped."""
+        self._claims.close()
 
     def triton_flags(self, grpc: Address | None = None) -> list[str]:
         """`grpc` is where Triton listens for that, if it lies behind a relay too."""
@@ -103,11 +110,16 @@ def add_readiness_model(repository: Path) -> None:
 
 
 def _claim(held: ExitStack, address: Address, purpose: str) -> Address:
-    """Triton would find a port taken only after it had loaded every model."""
+    """Triton would find a port taken only after it had loaded every model.
+
+    The socket does not listen. So a server may still bind there, but no connection gets the port.
+    """
+    claim = held.enter_context(socket.socket())
+    claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        listener = held.enter_context(socket.create_server(address))
+        claim.bind(address)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         where = f"{address[0]}:{address[1]} (--{purpose}-port)"
         raise ServerError(f"cannot listen on {where}: {cause}") from None
-    return address[0], listener.getsockname()[1]
+    return address[0], claim.getsockname()[1]

@@ -80,6 +80,7 @@ class Server:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
+            cleanup.callback(self._endpoints.release)
             scratch = Path(cleanup.enter_context(TemporaryDirectory()))
             triton = self._find_triton(scratch)
             inner_grpc = None

@@ -102,7 +102,7 @@ def test_silence_and_noise_give_no_words(joint, weight):
 def test_beeps_give_no_words(joint):
     seconds = np.arange(320_000) / 16000
     beeps = (0.3 * np.sin(seconds * 6283) * (seconds % 1 < 0.3)).astype(np.float32)
-    assert joint.transcribe(beeps, Options(ctc_weight=1)).words
+    assert not joint.transcribe(beeps, Options(ctc_weight=1)).words
     assert not joint.transcribe(beeps).words
 
 
