@@ -5,6 +5,7 @@ from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from delayed_fusion.arrays import Floats, Int32s
 
@@ -52,6 +53,14 @@ class Frames:
         labels = np.broadcast_to(self.labels, self.log_probs.shape)
         np.put_along_axis(table, labels, self.log_probs, axis=1)
         return table
+
+    def without(self, barred: NDArray[np.bool_], first: int) -> "Frames":
+        """A copy in which the labels that are `barred` cannot occur from frame `first` on."""
+        is_late = np.arange(len(self))[:, None] >= first
+        impossible = np.float32(IMPOSSIBLE)
+        return Frames(
+            np.where(is_late & barred[self.labels], impossible, self.log_probs), self.labels
+        )
 
     def certain_of(self, label: int, spans: list[slice]) -> "Frames":
         """A copy in which these spans of frames can be nothing else."""

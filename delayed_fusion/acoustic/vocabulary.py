@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from delayed_fusion import script
 from delayed_fusion.errors import RequestError
 from delayed_fusion.script import PUNCTUATION, SEPARATOR
@@ -36,7 +38,7 @@ class Vocabulary:
             texts = [text.lower() for text in texts]
         self.spelling = [re.sub(r"\s", "", text.lstrip(_WORD_STARTS)) for text in texts]
         self.starts_word = list(map(_starts_word, texts))
-        self.is_spoken = [bool(script.fold(spelling)) for spelling in self.spelling]
+        self.is_spoken = np.array([bool(script.fold(spelling)) for spelling in self.spelling])
         """Whether a label has a sound, as a mark has not."""
         self.letters = frozenset("".join(self.spelling))
         pairs = zip(labels, self.spelling, strict=True)

@@ -78,7 +78,9 @@ class Joiner:
         if paused:
             # A model may put a sentence's mark in the window's last frame, so the search gets all.
             # The seam stays, because a later window may hear a word in what seemed a pause.
-            return Joined(frames[resume - first :], resume, "", paused)
+            # So the search must find no word past the seam, or that word would come twice.
+            rest = frames[resume - first :].without(spec.vocabulary.is_spoken, seam - resume)
+            return Joined(rest, resume, "", paused)
         return Joined(
             frames[resume - first : seam - first], resume, self._spell(self._after), paused
         )

@@ -14,6 +14,7 @@ from scipy import signal
 
 from delayed_fusion import Options
 from delayed_fusion.acoustic.features import Waveform
+from delayed_fusion.acoustic.frames import IMPOSSIBLE, Frames
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.fusion.language_score import LanguageScore
@@ -23,7 +24,9 @@ from delayed_fusion.search.ctc.search import compile_search
 from delayed_fusion.stream_decoder import EncodingQueue, StreamDecoder
 from delayed_fusion.text.writer import Writer
 from delayed_fusion.windowing import overlapping
+from delayed_fusion.windowing.joiner import Joiner
 from delayed_fusion.windowing.segments import Segmenter
+from delayed_fusion.windowing.window import Window
 from tests.helpers import CLIPS, silence
 
 FRAME = 1280
@@ -191,3 +194,13 @@ def test_speech_reaches_the_encoder_however_quiet_clipped_or_noisy(gain, noise):
     (window,) = OverlappingWindower(Options(), FRAME).push(samples, last=True).windows
     assert 8 * 16000 <= window.start <= 10 * 16000
     assert 12.9 * 16000 <= window.end <= 15 * 16000
+
+
+def test_a_word_that_begins_at_the_end_of_a_pause_is_left_to_the_next_window():
+    path = np.array([1] + [0] * 39)
+    probabilities = np.eye(len(LABELS), dtype=np.float32)[path] + 1e-9
+    probabilities[-1, [0, 2]] = 0.6, 0.4  # A bonus for words would take the second.
+    window = Window(0, 40 * FRAME, 27 * FRAME, False, False, 0, silence(3.2))
+    joined = Joiner(SPEC, 0.8).join(window, Frames.of(np.log(probabilities)))
+    assert joined.paused and joined.frames.best.tolist() == path.tolist()
+    assert joined.frames.log_probs_of(2)[-1] == IMPOSSIBLE
