@@ -69,9 +69,9 @@ def test_eight_streams_share_llm_calls(server, client):
     options = Options(fusion="shortest")
     alone = [client.transcribe(clip, options).text for clip in CLIPS]
     before = llm_counts(server.url)
-    together = list(
-        client.transcribe_many(CLIPS * 2, Options(fusion="shortest", context="A novel."))
-    )
+    # So much work for the LLM that streams wait for it, and not for the encoder, on any machine.
+    heavy = Options(fusion="shortest", margin=12, context="A novel. " * 60)
+    together = list(client.transcribe_many(CLIPS * 2, heavy))
     rows, calls = llm_counts(server.url) - before
     assert rows == sum(result.stats.llm_calls for result in together)
     assert rows > calls
