@@ -34,7 +34,7 @@ GOOD = [
     {"hotwords": ["dashwood"]},
     {"fusion": "shortest"},
 ]
-BAD_OPTIONS = [b"{", b'{"beam": 0}', b'{"hotwords": ["4x4"]}', b"\xff"]
+BAD_OPTIONS = [b"{", b'{"beam": 0}', b'{"beem": 2}', b"\xff"]
 WARM_UP_SHARE = 0.25
 
 
