@@ -11,8 +11,8 @@ import typer
 
 from delayed_fusion.evaluation.datasets import Utterance
 from delayed_fusion.evaluation.encoder_cache import CachedEncoder
+from delayed_fusion.evaluation.normalizers import Normalizer
 from delayed_fusion.evaluation.runs import Decoded, decode_all
-from delayed_fusion.evaluation.scoring import Normalizer
 from delayed_fusion.options import Options
 from delayed_fusion.session import Engine
 from delayed_fusion_cli.console import progress_bar
@@ -23,13 +23,7 @@ from delayed_fusion_export.store import cache_root, identity
 if TYPE_CHECKING:
     from delayed_fusion_client import Connection
 
-Dataset = Annotated[
-    Path,
-    typer.Argument(
-        metavar="MANIFEST",
-        help="A NeMo JSONL, a CSV or TSV, or a folder: Kaldi, LibriSpeech, or audio with .txt.",
-    ),
-]
+MANIFEST_HELP = "A NeMo JSONL, a CSV or TSV, or a folder: Kaldi, LibriSpeech, or audio with .txt."
 NormalizerFlag = Annotated[Normalizer, typer.Option(help="Applied to both sides before counting.")]
 
 
@@ -43,7 +37,7 @@ class Bench:
         self, engine: Engine, models: object, clock: Callable[[], float] = time.perf_counter
     ) -> None:
         self.engine = engine
-        self.journals: list[Path] = []
+        self._journals: list[Path] = []
         self._models, self._clock = models, clock
 
     def decode(self, name: str, utterances: Sequence[Utterance], options: Options) -> list[Decoded]:
@@ -54,10 +48,14 @@ class Bench:
         run = self._models, options.model_dump_json(exclude_unset=True), clips
         journal = cache_root() / "journals" / _digest(run)
         journal.parent.mkdir(parents=True, exist_ok=True)
-        self.journals.append(journal)
+        self._journals.append(journal)
         with progress_bar() as progress:
             rows = decode_all(self.engine, utterances, options, journal, self._clock)
             return list(progress.track(rows, total=len(utterances), description=name))
+
+    def forget_runs(self) -> None:
+        for journal in self._journals:
+            journal.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -72,8 +70,7 @@ def open_bench(
         bench = _local_bench(choose_repository(repository, recipe))
         with bench.engine:
             yield bench
-    for journal in bench.journals:
-        journal.unlink(missing_ok=True)
+    bench.forget_runs()
 
 
 def cached_encoders(repository: Path) -> dict[str, CachedEncoder]:

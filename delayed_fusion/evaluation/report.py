@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from delayed_fusion.evaluation.datasets import Utterance
+from delayed_fusion.evaluation.normalizers import FOR_ENGLISH, NORMALIZERS, Normalizer
 from delayed_fusion.evaluation.runs import Decoded
-from delayed_fusion.evaluation.scoring import NORMALIZERS, Errors, Normalizer
+from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.results import Stats
 
 
@@ -22,11 +23,17 @@ class Change:
 
 @dataclass(frozen=True)
 class SystemReport:
-    """`interval` is the 95% interval of `wer` less the baseline's, in points."""
+    """`interval` is the 95% interval of `wer` less the baseline's, in points.
+
+    Rates are in percent, and None where they do not apply.
+    """
 
     name: str
     wer: float
     cer: float
+    content_error_rate: float | None
+    term_precision: float | None
+    term_recall: float | None
     substitutions: int
     deletions: int
     insertions: int
@@ -50,7 +57,10 @@ class Report:
 
 
 def compare(
-    utterances: Sequence[Utterance], runs: Mapping[str, Sequence[Decoded]], normalizer: Normalizer
+    utterances: Sequence[Utterance],
+    runs: Mapping[str, Sequence[Decoded]],
+    normalizer: Normalizer,
+    terms: Sequence[str] = (),
 ) -> Report:
     references = [utterance.reference for utterance in utterances]
     first = next(iter(runs.values()))
@@ -70,15 +80,19 @@ def compare(
         ]
         changes.sort(key=lambda change: -abs(change.errors))
         _, substitutions, deletions, insertions = errors.table.sum(axis=0).tolist()
+        content, found = errors.content_words(), errors.terms(terms)
         systems.append(
             SystemReport(
                 name=name,
                 wer=errors.wer,
                 cer=Errors.count(references, texts, normalizer, "character").wer,
+                content_error_rate=content.percent if normalizer in FOR_ENGLISH else None,
+                term_precision=found.precision,
+                term_recall=found.recall,
                 substitutions=substitutions,
                 deletions=deletions,
                 insertions=insertions,
-                interval=errors.interval(baseline),
+                interval=errors.interval(baseline, [u.audio for u in utterances]),
                 rtf=sum(row.seconds for row in rows) / (audio_seconds or 1),
                 llm_rtf=stats.llm_seconds / (audio_seconds or 1),
                 llm_calls=stats.llm_calls,
