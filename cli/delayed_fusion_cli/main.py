@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion_cli.adapt import adapt
 from delayed_fusion_cli.console import complain
 from delayed_fusion_cli.evaluate import evaluate
 from delayed_fusion_cli.export import export
@@ -26,7 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (transcribe, export, upgrade, serve, evaluate, tune, perf, train_nlm):
+for command in (transcribe, export, upgrade, serve, evaluate, tune, perf, adapt, train_nlm):
     app.command()(command)
 
 
