@@ -14,6 +14,7 @@ from delayed_fusion.llm.language_model import LanguageModel
 from delayed_fusion.options import Options, as_options
 from delayed_fusion.results import Stats, Transcript, text_of
 from delayed_fusion.search.ctc.search import BeamSearch
+from delayed_fusion.terms.term_list import terms_of
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 
@@ -56,10 +57,11 @@ class Decoder:
 
     def _decode(self, frames: Floats, options: Options) -> Task[Transcript]:
         vocabulary, tokenizer = self._vocabulary, self._llm.tokenizer if self._llm else None
-        language = LanguageScore(options, tokenizer, not options.context, vocabulary.is_written)
+        terms, public = terms_of(options, vocabulary, tokenizer), not options.context
+        language = LanguageScore(options, tokenizer, public, vocabulary.is_written, terms)
         search = BeamSearch(vocabulary, options, language, self._frame_seconds)
         punctuator = Punctuator.if_needed(vocabulary, options, tokenizer)
-        writer = Writer(vocabulary, options, punctuator)
+        writer = Writer(terms, options, punctuator)
 
         yield from search.advance(Frames.of(frames), 0)
         yield from search.finish()

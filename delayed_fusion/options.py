@@ -6,10 +6,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from delayed_fusion.errors import RequestError
 from delayed_fusion.script import tidy
+from delayed_fusion.typed_terms import split_terms
 
 SAMPLE_RATE = 16_000
 MAX_CHUNK_SECONDS = 120
-MAX_TERM_CHARACTERS, MAX_HOTWORD_CHARACTERS = 100, 100_000
+MAX_TERMS, MAX_TERM_CHARACTERS, MAX_HOTWORD_CHARACTERS = 5000, 100, 100_000
+MAX_CONTEXT_CHARACTERS = 100_000
 MAX_JSON_BYTES = 2**20
 # No window is longer. So no more than this of the audio that has been answered still waits for one.
 MAX_WINDOW_SECONDS = 40
@@ -21,7 +23,7 @@ READING = ("channels", "track")
 PER_STREAM = ("stream", "latency", "turn_silence", "sample_rate", *READING)
 # An export has its own values for these, if we have tuned its model.
 TUNED = (
-    *("beam", "margin", "lm_weight", "word_bonus", "letter_bonus"),
+    *("beam", "margin", "lm_weight", "doubt_share", "word_bonus", "letter_bonus"),
     *("nlm_weight", "nlm_bonus", "ctc_weight"),
 )
 
@@ -68,6 +70,9 @@ class Options(Checked):
         6.0, gt=0, le=100, description="Drop hypotheses this many nats behind the best."
     )
     lm_weight: float = Field(0.15, ge=0, le=10, description="Weight of the LLM's log-probability.")
+    doubt_share: float = Field(
+        0.0, ge=0, le=1, description="Share of lm_weight that follows the CTC model's doubt."
+    )
     word_bonus: float = Field(
         0.0, ge=-20, le=20, description="Nats added for each word when the LLM is on."
     )
@@ -90,10 +95,12 @@ class Options(Checked):
         32, ge=1, description="Frames, or labels if joint, between LLM calls for fusion 'interval'."
     )
     context: str = Field(
-        "", max_length=4000, description="Text that the LLM reads before the speech."
+        "",
+        max_length=MAX_CONTEXT_CHARACTERS,
+        description="Text on the topic. Its rare words are favoured, and the LLM reads its end.",
     )
     hotwords: tuple[str, ...] = Field(
-        (), max_length=5000, description="Names and phrases to favour, spelled as they should be."
+        (), max_length=MAX_TERMS, description="Names and phrases to favour, as they are written."
     )
     hotword_weight: float = Field(
         0.8, gt=0, le=1000, description="Nats for each letter of a hotword."
@@ -133,7 +140,9 @@ class Options(Checked):
     def _tidy_hotwords(cls, terms: tuple[str, ...]) -> tuple[str, ...]:
         if sum(map(len, terms)) > MAX_HOTWORD_CHARACTERS:
             raise ValueError(f"past the limit of {MAX_HOTWORD_CHARACTERS} characters in all")
-        terms = tuple(filter(None, map(tidy, terms)))
+        terms = tuple(term for line in terms for term in split_terms(line))
+        if len(terms) > MAX_TERMS:
+            raise ValueError(f"past the limit of {MAX_TERMS} terms")
         if len(longest := max(terms, key=len, default="")) > MAX_TERM_CHARACTERS:
             raise ValueError(
                 f"{longest[:30]!r}... is past the limit of {MAX_TERM_CHARACTERS} characters"

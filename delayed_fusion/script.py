@@ -11,6 +11,8 @@ import unicodedata
 from collections.abc import Iterable
 
 SEPARATOR, TURN_SEPARATOR = " ", "\n"
+# The LLM reads this much of a context. More would be paid for at every call of every stream.
+PROMPT_BYTES = 480
 PUNCTUATION = ".,?!;:"
 SENTENCE_ENDS = tuple(".?!。\uff1f\uff01")
 # What a model writes, and nobody says. An apostrophe or a hyphen is part of a word's spelling.
@@ -30,6 +32,7 @@ _ABBREVIATION = re.compile(r"(\w\.){2,}|\d+\.|(Dr|Mrs?|Ms|Prof|St|etc|vs)\.|.*\.
 _DOUBLED_MARKS = re.compile(r"(.*?)([.,?!。、]{2,})")
 _DASHES_AND_APOSTROPHES = "-\u2013\u2014'\u2019"
 _INNER_DIGIT = re.compile(r"(?<=\d)\d")
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:[.,]\d+)?")
 _WITHOUT_MARKS = str.maketrans("", "", MARKS)
 # Curly apostrophes become straight. A BOM, a soft hyphen and a zero-width space go.
 _PLAIN = str.maketrans("\u2018\u2019\u02bc", "'''", "\ufeff\xad\u200b")
@@ -139,6 +142,11 @@ def inner_digits(text: str) -> int:
     return len(_INNER_DIGIT.findall(text))
 
 
+def numbers(text: str) -> list[str]:
+    """Those that are in digits, without the marks between their thousands."""
+    return [number.replace(",", "") for number in _NUMBER.findall(text)]
+
+
 def bare(word: str) -> str:
     """In lower case, with no marks but those within a number or a name."""
     return word.strip(MARKS).lower()
@@ -163,12 +171,19 @@ def first_letter_cases(word: str) -> tuple[str, str]:
 
 def transcript_prompt(context: str) -> str:
     """What the LLM reads before speech. It prepares it for text with no capitals or commas."""
-    return f"{context}\ntranscript:".lstrip()
+    return f"{_end_of(context)}\ntranscript:".lstrip()
 
 
 def punctuation_prompt(context: str) -> str:
     """The same before written text. A sentence, as a web page's first line is often a title."""
-    return context or "This is what was said."
+    return _end_of(context) or "This is what was said."
+
+
+def _end_of(context: str) -> str:
+    if len(data := context.encode()) <= PROMPT_BYTES:
+        return context
+    end = data[-PROMPT_BYTES:].decode(errors="ignore")
+    return end.partition(SEPARATOR)[2] or end
 
 
 def squeeze(text: str) -> str:

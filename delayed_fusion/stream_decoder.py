@@ -18,6 +18,7 @@ from delayed_fusion.repository.layout import LLM, SEARCH
 from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.results import Alternative, Stats, Update, Word, concatenate
 from delayed_fusion.search.protocol import Encoded, Search, SearchFactory
+from delayed_fusion.terms.term_list import terms_of
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from delayed_fusion.windowing.window import Cut, Window
@@ -153,11 +154,12 @@ class DecoderFactory:
         """A decoder for a new stream, whose options the manifest has resolved."""
         model, tokenizer = self.manifest.model, self.tokenizer
         public = options.context in ("", self.manifest.resolve(Options()).context)
-        language = LanguageScore(options, tokenizer, public, model.vocabulary.is_written)
+        terms = terms_of(options, model.vocabulary, tokenizer, public)
+        language = LanguageScore(options, tokenizer, public, model.vocabulary.is_written, terms)
         punctuator = None
         if not model.punctuates(options):
             punctuator = Punctuator.if_needed(model.vocabulary, options, tokenizer, public)
-        writer = Writer(model.vocabulary, options, punctuator)
+        writer = Writer(terms, options, punctuator)
         search = self.open_search(options, language)
         return StreamDecoder(
             search, language, writer, options.turn_silence if options.stream else inf

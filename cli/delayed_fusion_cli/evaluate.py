@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import typer
@@ -10,26 +11,37 @@ from delayed_fusion.errors import RequestError
 from delayed_fusion.evaluation.datasets import read_dataset
 from delayed_fusion.evaluation.report import Report, compare
 from delayed_fusion.options import Fusion, Options
-from delayed_fusion_cli.bench import Dataset, NormalizerFlag, open_bench
+from delayed_fusion.typed_terms import written_and_spoken
+from delayed_fusion_cli.bench import MANIFEST_HELP, NormalizerFlag, open_bench
 from delayed_fusion_cli.console import print_table, printable
 from delayed_fusion_cli.engines import Remote, Repository
-from delayed_fusion_cli.flags import flags, model_flags, option_flags
+from delayed_fusion_cli.flags import flags, model_flags, option_flags, read_terms
 from delayed_fusion_export import Recipe
 
 _SYSTEM_HELP = (
     "'greedy', 'default' or a schedule, then any options: 'interval,interval=16,beam=5'."
     " Repeat it. The first is the baseline. Without it: greedy, then default."
 )
+_RATES = {
+    "WER": "wer",
+    "CER": "cer",
+    "content": "content_error_rate",
+    "term precision": "term_precision",
+    "term recall": "term_recall",
+}
 
 
 @option_flags("options", "Decoding, for every system", omit=("sample_rate",))
 @model_flags
 @flags("remote", Remote, "Server")
 def evaluate(
-    manifest: Dataset,
+    manifest: Annotated[Path, typer.Argument(help=MANIFEST_HELP)],
     system: Annotated[list[str] | None, typer.Option(help=_SYSTEM_HELP)] = None,
     repository: Repository = None,
     normalizer: NormalizerFlag = "english",
+    terms: Annotated[
+        list[str] | None, typer.Option(help="Terms to count, as for --hotwords. Otherwise those.")
+    ] = None,
     format_: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
     examples: Annotated[int, typer.Option(min=0, help="Fixed and broken utterances to show.")] = 3,
     *,
@@ -42,9 +54,10 @@ def evaluate(
     options = options.over(Options(share_cache=False))
     systems = {name: parse_system(name).over(options) for name in system or ["greedy", "default"]}
     utterances = read_dataset(manifest)
+    counted = [written_and_spoken(term)[0] for term in read_terms(terms) or options.hotwords]
     with open_bench(remote.connection(), repository, recipe) as bench:
         runs = {name: bench.decode(name, utterances, chosen) for name, chosen in systems.items()}
-        report = compare(utterances, runs, normalizer)
+        report = compare(utterances, runs, normalizer, counted)
     if format_ == "json":
         print(json.dumps(asdict(report)))
     else:
@@ -70,12 +83,19 @@ def _show(report: Report, examples: int) -> None:
         f" {report.audio_seconds / 60:.1f} min. Normalised by: {report.normalizer}."
     )
     baseline, rows = report.systems[0], []
+    shown = {
+        heading: field
+        for heading, field in _RATES.items()
+        if any(getattr(system, field) is not None for system in report.systems)
+    }
     for s in report.systems:
         change = "{:+.2f} ({:+.2f} to {:+.2f})".format(s.wer - baseline.wer, *s.interval)
-        errors = f"{s.wer:.2f}", f"{s.cer:.2f}", f"{s.substitutions}/{s.deletions}/{s.insertions}"
+        rates = (getattr(s, field) for field in shown.values())
+        errors = ["" if rate is None else f"{rate:.2f}" for rate in rates]
+        errors.append(f"{s.substitutions}/{s.deletions}/{s.insertions}")
         against = ("", "") if s is baseline else (change, f"{len(s.fixed)}/{len(s.broke)}")
         rows.append([s.name, *errors, *against, f"{s.rtf:.4f}", s.llm_calls, s.llm_tokens])
-    accuracy = ["WER", "CER", "sub/del/ins", "change (95%)", "fixed/broke"]
+    accuracy = [*shown, "sub/del/ins", "change (95%)", "fixed/broke"]
     print_table(["system", *accuracy, "RTF", "LLM calls", "tokens"], rows)
     for s in report.systems[1:]:
         for verb, changes in (("fixed", s.fixed), ("broke", s.broke)):

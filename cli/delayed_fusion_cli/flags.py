@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +19,7 @@ from delayed_fusion.text.files import read_lines
 from delayed_fusion_export import Recipe
 
 type Command[Result] = Callable[..., Result]
+_FILE_NAME = re.compile(r"(\.{0,2}|~)/.*|.*\.(txt|csv|tsv|lst|list)", re.IGNORECASE)
 
 
 def flags[Result](
@@ -53,18 +56,23 @@ def option_flags[Result](
 ) -> Callable[[Command[Result]], Command[Result]]:
     """`flags` for `Options`, and the flags that read options from files."""
     files = {
-        "hotwords": "A file of names and phrases to favour, one a line.",
-        "context_file": "A file to take --context from.",
-        "settings": "A file of these options, as tune writes it. Flags override it.",
+        "hotwords": (
+            list[str],
+            "Names and phrases to favour, parted by commas, or a file of them.",
+        ),
+        "context_file": (Path, "A file to take --context from."),
+        "settings": (Path, "A file of these options, as tune writes it. Flags override it."),
     }
 
     def decorate(command: Command[Result]) -> Command[Result]:
         def wrapper(
-            hotwords: Path | None, context_file: Path | None, settings: Path | None, **values: Any
+            hotwords: list[str] | None,
+            context_file: Path | None,
+            settings: Path | None,
+            **values: Any,
         ) -> Result:
             if hotwords:
-                terms = [line for _, line in read_lines(hotwords)]
-                values[name] = Options(hotwords=terms).over(values[name])
+                values[name] = Options(hotwords=read_terms(hotwords)).over(values[name])
             if context_file:
                 if values[name].context:
                     raise RequestError("give --context or --context-file, not both")
@@ -80,13 +88,25 @@ def option_flags[Result](
         parameters = [
             *inspect.signature(command).parameters.values(),
             *(
-                _keyword(key, Path, typer.Option(help=text, rich_help_panel=panel))
-                for key, text in files.items()
+                _keyword(key, kind, typer.Option(help=text, rich_help_panel=panel))
+                for key, (kind, text) in files.items()
             ),
         ]
         return flags(name, Options, panel, (*omit, *files))(_disguise(wrapper, command, parameters))
 
     return decorate
+
+
+def read_terms(arguments: list[str] | None) -> tuple[str, ...]:
+    """Each argument is a file, or else terms. One that looks like a file's name must be a file."""
+    lines = []
+    for text in arguments or ():
+        is_file = os.path.exists(text) and not Path(text).is_dir()  # noqa: PTH110 - may be too long.
+        if is_file or _FILE_NAME.fullmatch(text):
+            lines += [line for _, line in read_lines(Path(text))]
+        else:
+            lines.append(text)
+    return Options(hotwords=lines).hotwords
 
 
 def model_flags[Result](command: Command[Result]) -> Command[Result]:

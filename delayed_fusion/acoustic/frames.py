@@ -35,6 +35,11 @@ class Frames:
         shared = len(self.labels) == 1
         return Frames(self.log_probs[frames], self.labels if shared else self.labels[frames])
 
+    def __add__(self, after: "Frames") -> "Frames":
+        log_probs = np.concatenate([self.log_probs, after.log_probs])
+        parts = (np.broadcast_to(part.labels, part.log_probs.shape) for part in (self, after))
+        return Frames(log_probs, np.concatenate([*parts]))
+
     @cached_property
     def best(self) -> Int32s:
         """Each frame's likeliest label."""

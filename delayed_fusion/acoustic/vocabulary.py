@@ -12,6 +12,7 @@ from delayed_fusion.errors import RequestError
 from delayed_fusion.script import PUNCTUATION, SEPARATOR
 
 _WORD_STARTS = "▁| "
+_LONGEST_LABEL = 24  # In bytes.
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # In UTF-8, a byte that begins a kana or a Chinese character.
 _UNSPACED_LEADS = {chr(0xDC00 + byte) for byte in range(0xE3, 0xEA)}
@@ -64,6 +65,22 @@ class Vocabulary:
         """The text of labels that are already collapsed, with a space before each new word."""
         pieces = (SEPARATOR * self.starts_word[label] + self.spelling[label] for label in labels)
         return as_bytes("".join(pieces)).decode(errors="ignore")
+
+    def labels_for(self, text: str) -> tuple[int, ...]:
+        """Labels that spell a separator and `text`, the longest first. Empty if there are none."""
+        rest, labels = as_bytes(SEPARATOR + text), []
+        while rest:
+            starts = (rest[:size] for size in range(min(len(rest), _LONGEST_LABEL), 0, -1))
+            if not (piece := next(filter(self._by_spelling.__contains__, starts), None)):
+                return ()
+            labels.append(self._by_spelling[piece])
+            rest = rest[len(piece) :]
+        return tuple(labels)
+
+    @cached_property
+    def _by_spelling(self) -> dict[bytes, int]:
+        pairs = enumerate(zip(self.starts_word, self.spelling, strict=True))
+        return {as_bytes(SEPARATOR * starts + text): label for label, (starts, text) in pairs}
 
     def lacks(self, text: str) -> str:
         """The letters of `text` that no labels spell."""

@@ -46,6 +46,10 @@ class Tokenizer:
         head, word_tokens = self(prompt), lru_cache(_REMEMBERED_WORDS)(self._later_word)
         return lambda text: [*head, *chain.from_iterable(map(word_tokens, script.split(text)))]
 
+    def count(self, words: str) -> int:
+        """The tokens that these words take within a text."""
+        return len(self._later_word(words))
+
     def _later_word(self, word: str) -> list[int]:
         """A text's first word may be split in a way of its own."""
         return self._encode(script.join([_ANCHOR, word]))[self._anchor_tokens :]

@@ -1,15 +1,14 @@
 """Gives hotwords back the spelling and case that the user wrote."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from delayed_fusion import script
-from delayed_fusion.acoustic.vocabulary import Vocabulary
-from delayed_fusion.results import Word, merge_words
+from delayed_fusion.results import Word, merge_words, text_of
 from delayed_fusion.script import MARKS
-
-Key = tuple[str, ...]
+from delayed_fusion.terms.term_list import TermList
 
 
 class Unit(NamedTuple):
@@ -26,48 +25,66 @@ class Unit(NamedTuple):
 class Respeller:
     """Respells one stream's words. `held` are those that may yet turn out to begin a phrase."""
 
-    def __init__(self, vocabulary: Vocabulary, terms: tuple[str, ...]) -> None:
-        self._terms, self._beginnings = _index(vocabulary, terms)
+    def __init__(self, terms: TermList) -> None:
+        self._written, self._beginnings = _index(terms)
         self.held: list[Word] = []
 
     def push(self, words: Iterable[Word], flush: bool) -> list[Unit]:
+        if not self._written:
+            return [Unit((word,)) for word in words]
         self.held += words
-        heard = tuple(script.bare(word.word) for word in self.held)
         units, start = [], 0
-        while start < len(heard):
+        while start < len(self.held):
             end = start + 1
-            while end < len(heard) and heard[start:end] in self._beginnings:
+            while end < len(self.held) and self._may_go_on(start, end):
                 end += 1
-            if not flush and heard[start:end] in self._beginnings:
+            if not flush and self._may_go_on(start, end):
                 break
-            while end > start + 1 and heard[start:end] not in self._terms:
+            while not (written := self._term(start, end)) and end > start + 1:
                 end -= 1
-            units.append(self._respell(self.held[start:end], heard[start:end]))
+            spoken = self.held[start:end]
+            units.append(_respelled(spoken, written) if written else Unit(tuple(spoken)))
             start = end
         del self.held[:start]
         return units
 
-    def _respell(self, words: list[Word], key: Key) -> Unit:
-        if key not in self._terms:
-            return Unit(tuple(words))
-        # A model that punctuates may have put a mark after the term.
-        last = words[-1].word
-        mark = last[len(last.rstrip(MARKS)) :]
-        *forms, (form, count) = self._terms[key]
-        written = merge_words(
-            words, [*forms, (form if form.endswith(mark) else form + mark, count)]
-        )
-        return Unit(tuple(written), fixed=not all(word.word.islower() for word in written))
+    def _term(self, start: int, end: int) -> str:
+        """How these words are written, if they are a hotword. Folded, 2.5 would pass for 25."""
+        written = self._written.get(self._heard(start, end), "")
+        heard = script.numbers(text_of(self.held[start:end])) if written else []
+        meant = {number.replace(".", ""): number for number in script.numbers(written)}
+        return written if all(meant.get(n.replace(".", ""), n) == n for n in heard) else ""
+
+    def _heard(self, start: int, end: int) -> str:
+        return script.squeeze(script.fold(script.join(w.word for w in self.held[start:end])))
+
+    def _may_go_on(self, start: int, end: int) -> bool:
+        """Not past a mark, unless it follows a spelled letter or an abbreviation."""
+        if (heard := self._heard(start, end)) not in self._beginnings:
+            return False
+        last = self.held[end - 1].word
+        is_parted = script.is_sentence_end(last) or last.endswith((",", ";", ":"))
+        return not is_parted or len(script.split(heard)[-1]) == 1
+
+
+def _respelled(spoken: list[Word], written: str) -> Unit:
+    """A model that punctuates may have put marks around the term, and those stay."""
+    first, last = spoken[0].word, spoken[-1].word
+    before, after = first[: -len(first.lstrip(MARKS))], last[len(last.rstrip(MARKS)) :]
+    forms = script.split(before + written + ("" if written.endswith(after) else after))
+    if len(forms) == len(spoken):
+        words = [replace(word, word=form) for word, form in zip(spoken, forms, strict=True)]
+    else:  # The written words share the time evenly.
+        (whole,) = merge_words(spoken, [(written, len(spoken))])
+        step = (whole.end - whole.start) / len(forms)
+        times = [round(whole.start + step * place, 3) for place in range(len(forms) + 1)]
+        words = [Word(f, times[at], times[at + 1], whole.confidence) for at, f in enumerate(forms)]
+    return Unit(tuple(words), fixed=not written.islower())
 
 
 @lru_cache(16)
-def _index(
-    vocabulary: Vocabulary, terms: tuple[str, ...]
-) -> tuple[dict[Key, list[tuple[str, int]]], set[Key]]:
-    """Each term's written words, with how many spoken ones each is; and every unfinished term."""
-    index: dict[Key, list[tuple[str, int]]] = {}
-    for term in terms:
-        parts = [(f, script.split(vocabulary.spoken(f))) for f in script.split(term)]
-        key = tuple(word for _, spoken in parts for word in spoken)
-        index.setdefault(key, [(form, len(spoken)) for form, spoken in parts if spoken])
-    return index, {key[:count] for key in index for count in range(1, len(key))}
+def _index(terms: TermList) -> tuple[dict[str, str], set[str]]:
+    """How each hotword's spoken forms are written, and every unfinished form."""
+    written = {form: term.written for form, term in terms.forms.items() if term.listed}
+    phrases = map(script.split, written)
+    return written, {script.join(words[:n]) for words in phrases for n in range(1, len(words))}

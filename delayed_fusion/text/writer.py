@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from delayed_fusion import script
-from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.options import Options
 from delayed_fusion.results import Stats, Word
+from delayed_fusion.terms.term_list import TermList
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.respelling import Respeller, Unit
 
@@ -15,10 +15,8 @@ from delayed_fusion.text.respelling import Respeller, Unit
 class Writer:
     """Tidies the model's marks or takes them away, respells hotwords, and then punctuates."""
 
-    def __init__(
-        self, vocabulary: Vocabulary, options: Options, punctuator: Punctuator | None
-    ) -> None:
-        self._respeller = Respeller(vocabulary, options.hotwords)
+    def __init__(self, terms: TermList, options: Options, punctuator: Punctuator | None) -> None:
+        self._respeller = Respeller(terms)
         self._punctuator = punctuator
         self._is_bare = options.punctuate is False
 

@@ -20,10 +20,10 @@ from delayed_fusion.repository.layout import (
     encoder_folder,
 )
 from delayed_fusion.repository.manifest import Manifest
-from delayed_fusion.search.ctc.hotwords import automaton
 from delayed_fusion.search.ctc.nlm import Lstm
 from delayed_fusion.search.ctc.spec import ENCODER, NLM_FILE, CtcSpec
 from delayed_fusion.search.joint.spec import AttentionSpec, JointSpec
+from delayed_fusion.terms.term_list import terms_of
 from delayed_fusion_export import tensorrt_engine
 from delayed_fusion_export.configs import repository_texts, write_texts
 from delayed_fusion_export.defaults import tuned_defaults, with_tuned_context
@@ -63,7 +63,7 @@ def build(recipe: Recipe, defaults: Options, destination: Path | None) -> Path:
         model=model,
     )
     # Defaults that cannot be honoured would have every request refused.
-    automaton(model.vocabulary, manifest.resolve(Options()).hotwords, 1.0)
+    terms_of(manifest.resolve(Options()), model.vocabulary, None)
     texts = repository_texts(manifest)
 
     def fill(folder: Path) -> None:

@@ -8,7 +8,9 @@ from delayed_fusion.search.ctc.spec import CtcSpec
 # Each checkpoint's fingerprint, by which a copy in a folder is known too.
 _GRANITE, _PARAKEET, _WAV2VEC2 = "1a123d6f7b7aa05a", "e7ef10cff0240d48", "096f56f9a4f31533"
 _TUNED = {
-    _GRANITE: Options(beam=8, margin=4.0, lm_weight=0.4, word_bonus=1.6, letter_bonus=0.25),
+    _GRANITE: Options(
+        beam=16, margin=4.5, lm_weight=0.45, doubt_share=0.6, word_bonus=1.8, letter_bonus=0.22
+    ),
     _PARAKEET: Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
     _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
 }

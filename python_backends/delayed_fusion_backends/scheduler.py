@@ -211,7 +211,8 @@ class Scheduler:
         self._ready[stream] = None
 
     def _decode(self, stream: _Stream, cut: Cut) -> Task[Update]:
-        if not stream.decoder and stream.options.hotwords:  # A long list takes long to compile.
+        has_terms = stream.options.hotwords or stream.options.context
+        if not stream.decoder and has_terms:  # A long list takes long to compile.
             yield (opening := self._opener.submit(self._decoders.open, stream.options))
             stream.decoder, stream.timed_from = opening.result(), None
         stream.decoder = stream.decoder or self._decoders.open(stream.options)

@@ -83,7 +83,7 @@ def test_eight_streams_share_llm_calls(server, client):
     [
         ({"beem": 2}, CLIPS[1], "unknown option 'beem'"),
         ({"beam": 10_000}, CLIPS[1], "option 'beam'"),
-        ({"context": "7 " * 1900}, CLIPS[1], "option 'context'"),
+        ({"context": "7 " * 50_001}, CLIPS[1], "option 'context'"),
         ({"hotwords": ["a"] * 5001}, CLIPS[1], "option 'hotwords'"),
         (None, np.append(CLIPS[1], np.float32("nan")), "NaN"),
         (None, np.append(CLIPS[1], np.float32("inf")), "infinite"),

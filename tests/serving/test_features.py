@@ -20,8 +20,8 @@ def test_a_hotword_is_found_on_its_stream_alone(client):
 
 
 def test_a_hotword_that_cannot_be_spelled_is_refused(client):
-    with pytest.raises(RequestError, match="'B2B'"):
-        client.transcribe(CLIPS[1], Options(hotwords=["B2B"]))
+    with pytest.raises(RequestError, match="'東京', '大阪'"):
+        client.transcribe(CLIPS[1], Options(hotwords=["東京", "B2B", "大阪"]))
 
 
 def test_a_near_miss_at_a_huge_weight_changes_no_word(client):

@@ -70,7 +70,7 @@ def test_cancelled_and_failed_chunks_hold_up_no_drain(repository):
             with pytest.raises(grpc.InferenceServerException, match="Deadline"):
                 request = stream.request(np.concatenate(CLIPS * 2), end)
                 stream.triton.infer(**request, client_timeout=0.2)
-        for options in ({"beem": 1}, {"hotwords": ["4x4"]}):
+        for options in ({"beem": 1}, {"hotwords": ["東京"]}):
             with pytest.raises(grpc.InferenceServerException):
                 Stream(server.url, options).send(CLIPS[1])
         assert server.drain(8)  # Less than it takes for a stream to count as quiet.

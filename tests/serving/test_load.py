@@ -188,7 +188,7 @@ def test_failed_streams_hold_nothing_that_others_need(server):
     assert all("unknown option" in str(error) for error in flood(server.url, 4200, {"beem": 1}))
     assert server.metrics()["streams_failed_total"] == before + 4200
     # These fail later, in the search.
-    assert all(flood(server.url, 1100, {"hotwords": ["4x4"]}))
+    assert all(flood(server.url, 1100, {"hotwords": ["東京"]}))
     with Client(server.url, timeout=15, resume_seconds=0) as client:
         assert client.transcribe(CLIPS[1]).text
 
@@ -202,7 +202,7 @@ def test_more_failed_streams_than_triton_has_places_hold_up_nobody(
     with Server(cached_export(recipe)) as small, Client(small.url, 15, resume_seconds=0) as client:
         assert all(flood(small.url, 150, {"beem": 1}))
         for _ in range(100):  # The search has seen this id, and the next stream with it has not.
-            first = Stream(small.url, {"hotwords": ["4x4"]})
+            first = Stream(small.url, {"hotwords": ["東京"]})
             for stream in (first, Stream(first.triton, {"beem": 1}, first.id)):
                 with pytest.raises(grpc.InferenceServerException, match="RequestError"):
                     stream.send(silence(0.01))

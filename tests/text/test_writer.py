@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from delayed_fusion import Decoder, Options, RequestError, Vocabulary, Word
 from delayed_fusion.fusion.driver import drive_one
+from delayed_fusion.terms.term_list import terms_of
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from tests.helpers import Bigrams
@@ -51,8 +52,8 @@ def test_a_near_miss_is_never_made_a_word(term, weight):
 
 
 def test_a_phrase_that_is_not_finished_earns_nothing():
-    frames = spoken("knew yolk", k="_1")
-    assert decode(frames, hotwords=["New York"], hotword_weight=9).text == "knew yolk"
+    frames = spoken("knew jersey", k="_1")
+    assert decode(frames, hotwords=["New York"], hotword_weight=9).text == "knew jersey"
 
 
 @pytest.mark.parametrize(
@@ -70,11 +71,9 @@ def test_output_keeps_the_users_spelling(terms, text):
     assert all(a.start < a.end <= b.start for a, b in pairwise(found.words))
 
 
-@pytest.mark.parametrize("term", ["R2D2", "C++", "東京", "...", "AT&T"])
-def test_a_term_that_cannot_be_spelled_is_named(term):
-    with pytest.raises(RequestError, match="cannot be spelled") as error:
-        decode(spoken("a"), hotwords=["fine", term])
-    assert term in str(error.value)
+def test_all_terms_that_cannot_be_spelled_are_named_at_once():
+    with pytest.raises(RequestError, match=r"cannot be spelled.*'東京', '\.\.\.', '\$5'\. Give"):
+        decode(spoken("a"), hotwords=["fine", "東京", "R2D2", "...", "$5", "大阪 = osaka"])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +105,8 @@ def test_punctuation_changes_no_word_however_the_words_come(forms, cuts):
 
     def write(bounds):
         vocabulary = Vocabulary([*ENGLISH, "ß"], 0)
-        writer = Writer(vocabulary, options, Punctuator.if_needed(vocabulary, options, llm))
+        terms = terms_of(options, vocabulary, None)
+        writer = Writer(terms, options, Punctuator.if_needed(vocabulary, options, llm))
         steps = chain((writer.push(words[a:b]) for a, b in pairwise(bounds)), [writer.flush()])
         return [word for step in steps for word in drive_one(step, llm.score)]
 

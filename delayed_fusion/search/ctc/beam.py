@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from math import inf, log
+from math import exp, inf, log
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from delayed_fusion.fusion.language_score import Estimate, LanguageScore
 from delayed_fusion.options import Options
 from delayed_fusion.results import Alternative, Word
 from delayed_fusion.search.ctc import step, tokens
-from delayed_fusion.search.ctc.hotwords import automaton
+from delayed_fusion.search.ctc.automaton import automaton
 from delayed_fusion.search.ctc.nlm import NO_LSTM, Lstm
 from delayed_fusion.search.ctc.records import (
     END,
@@ -27,6 +27,7 @@ from delayed_fusion.search.ctc.records import (
     Settings,
     StopRule,
 )
+from delayed_fusion.search.ctc.spotter import Spot
 
 _OTHER_SPACES = re.compile(r"[^\S \n]")
 _ROOT = np.zeros(1, HYPOTHESIS)
@@ -43,7 +44,7 @@ class CtcBeam:
         self._alphabet = tokens.alphabet_of(vocabulary)
         self._options = options
         self._language = language
-        self._hotwords = automaton(vocabulary, options.hotwords, options.hotword_weight)
+        self._hotwords = automaton(language.terms)
         self._nlm, states = NO_LSTM, np.zeros((1, 0), np.float32)
         if nlm and options.nlm_weight:
             self._nlm, states = nlm, np.zeros((1, len(nlm.inputs) + 2 * len(nlm.recurrent)), "f4")
@@ -63,6 +64,25 @@ class CtcBeam:
         )
         self._lines = None
         return taken, stopped
+
+    def snapshot(self) -> BeamState:
+        """For `add_spot`. It holds until words are dropped."""
+        return self._beam
+
+    def add_spot(self, before: BeamState, spot: Spot) -> None:
+        """At a spot's end, add the hypotheses that were there `before` it, followed by its term."""
+        beam, log_prob = self._beam, -spot.cost / len(spot.labels)
+        tables = self._alphabet, self._settings(), self._hotwords, self._nlm
+        fork = before._replace(tokens=beam.tokens, tokens_used=beam.tokens_used)
+        peaks = np.array([log_prob, 0], np.float32)
+        frames = np.linspace(spot.start, spot.last, len(spot.labels)).astype(int).tolist()
+        for label, frame in zip(spot.labels, frames, strict=True):
+            labels = np.array([[label], [self._alphabet.blank]], np.int32)
+            fork, _, _ = step.run(
+                fork, peaks[:, None].copy(), labels, peaks, frame, *tables, StopRule()
+            )
+        self._beam = _joined(beam, fork, spot.cost, self._alphabet.blank)
+        self._replace(step.prune(self._beam.hypotheses, self._settings(), self._hotwords))
 
     def close(self) -> None:
         """Finish every word in progress. Only `restart` lets the search go on after this."""
@@ -146,3 +166,25 @@ class CtcBeam:
         options = self._options
         nlm = options.nlm_weight, options.nlm_bonus
         return Settings(options.beam, options.margin, *self._estimate, *nlm)
+
+
+def _joined(beam: BeamState, fork: BeamState, cost: float, blank: int) -> BeamState:
+    """Both beams' hypotheses. The fork's all end in a blank, and its likeliest trails by `cost`."""
+    added, ends = fork.hypotheses.copy(), np.zeros(len(fork.hypotheses), END)
+    added["mass"] *= exp(-cost) * beam.hypotheses["mass"].max() / added["mass"].max()
+    added["end"] = len(beam.ends) + np.arange(len(added))
+    states = beam.states
+    if states.size:
+        added["state"] += len(states)
+        states = np.concatenate([states, fork.states])
+    ends["mass"], ends["label"], ends["next"] = added["mass"], blank, NONE
+    both = np.concatenate([beam.hypotheses, added], dtype=HYPOTHESIS)
+    both = both[both["mass"].argsort()]
+    likeliest = {text: at for at, text in enumerate(both[["words", "word"]].tolist())}
+    return beam._replace(
+        hypotheses=both[list(likeliest.values())],
+        ends=np.concatenate([beam.ends, ends], dtype=END),
+        tokens=fork.tokens,
+        tokens_used=fork.tokens_used,
+        states=states,
+    )

@@ -36,4 +36,4 @@ class FrameReader:
             yield from search.finish(end_of_sentence=window.ends_turn)
         elif self._options.stream:
             yield from search.settle(window.end / SAMPLE_RATE - self._options.latency)
-        return Reading(search.take_final(), script.squeeze(search.beam.best_text + joined.tail))
+        return Reading(search.take_final(), script.squeeze(search.partial + joined.tail))

@@ -93,14 +93,14 @@ class Settings(NamedTuple):
 
 
 class StopRule(NamedTuple):
-    """When the compiled loop must hand back to the trigger."""
+    """When the compiled loop must hand back to the trigger. By default, never."""
 
-    before_pruning: bool  # Whenever a candidate has unscored words.
-    on_words: bool  # Whenever the set of finished words changes, and one of the next two is met.
-    least_prefixes: int
-    least_words: int
-    frame: int
-    open_words: int
+    before_pruning: bool = False  # Whenever a candidate has unscored words.
+    on_words: bool = False  # When the set of finished words changes, if one of the next two is met.
+    least_prefixes: int = 0
+    least_words: int = 0
+    frame: int = 2**62
+    open_words: int = 2**62
 
 
 class Automaton(NamedTuple):

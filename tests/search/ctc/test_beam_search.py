@@ -34,13 +34,17 @@ def enumerate_texts(log_probs, labels, blank):
     return {text: math.log(total) for text, total in totals.items()}
 
 
+def without_repeats(text):
+    return " ".join(word for word, _ in groupby(text.split()))
+
+
 def sentence_log_prob(text):
-    return Bigrams.log_prob(Bigrams()(f": {text}.")[1:])
+    return Bigrams.log_prob(Bigrams()(f": {without_repeats(text)}.")[1:])
 
 
 def fused_score(text, acoustic, options):
     llm = sentence_log_prob(text)
-    words = text.split()
+    words = without_repeats(text).split()
     bonus = options.word_bonus * len(words) + options.letter_bonus * len("".join(words))
     return acoustic + options.lm_weight * llm + bonus
 
@@ -131,13 +135,13 @@ def test_the_first_pass_keeps_what_rescoring_has_pruned():
     llm = Bigrams()
     liked, disliked = sorted("ab", key=lambda letter: -llm.log_prob(llm(f" {letter} ")[1:]))
     doubt = np.logaddexp(certain(disliked), certain(liked) - 0.1)
-    log_probs = np.concatenate([certain("ab|"), *[doubt, certain("|")] * 8, certain("ab")])
+    log_probs = np.concatenate([certain("ab|"), *[doubt, certain("|ab|")] * 8])
     texts = {
         fusion: decode(log_probs, LETTERS, llm, fusion=fusion, beam=4, lm_weight=2, interval=2).text
         for fusion in FUSED
     }
     assert disliked in texts.pop("rescore").split()
-    assert set(texts.values()) == {f"ab {' '.join(liked * 8)} ab"}
+    assert set(texts.values()) == {"ab" + f" {liked} ab" * 8}
 
 
 def test_adaptive_leaves_the_llm_alone_when_the_acoustics_are_sure():

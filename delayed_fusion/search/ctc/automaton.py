@@ -2,21 +2,13 @@
 
 from collections import deque
 from functools import lru_cache
-from math import log
 
 import numpy as np
 
-from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Int32s
-from delayed_fusion.errors import RequestError
 from delayed_fusion.script import SEPARATOR
 from delayed_fusion.search.ctc.records import Automaton
-
-# A term earns its weight for each letter, so that a short one, which is easily misheard, earns
-# little. No weight lifts it past this, and so none can make a word of what was clearly not said.
-MAX_BONUS_NATS = 8.0
-# In a longer list, each term is less likely in proportion.
-SHORT_LIST_TERMS = 200
+from delayed_fusion.terms.term_list import TermList
 
 
 class _Trie:
@@ -58,12 +50,11 @@ class _Trie:
 
 
 @lru_cache(16)
-def automaton(vocabulary: Vocabulary, terms: tuple[str, ...], weight: float) -> Automaton:
+def automaton(terms: TermList) -> Automaton:
     """Compile a list. Node 0 is inside a word that no term begins like, and 1 between words."""
-    trie, dilution = _Trie(), log(max(1, len(terms) / SHORT_LIST_TERMS))
-    for form in (_spoken(vocabulary, term) for term in terms):
-        bonus = min(weight * len(form), MAX_BONUS_NATS)
-        trie.add(form, max(bonus - dilution, bonus / 4))
+    trie = _Trie()
+    for form, term in terms.forms.items():
+        trie.add(form, term.bonus)
 
     used = sorted({byte for row in trie.children for byte in row})
     columns = np.zeros(256, np.int32)
@@ -71,13 +62,3 @@ def automaton(vocabulary: Vocabulary, terms: tuple[str, ...], weight: float) -> 
     following = trie.link(columns)
     nats = np.array([trie.bonus, trie.potential, trie.progress], np.float32)
     return Automaton(following, columns, 1, nats[0], nats[1], nats[2], max(trie.bonus))
-
-
-def _spoken(vocabulary: Vocabulary, term: str) -> str:
-    spoken = vocabulary.spoken(term)
-    if lacking := vocabulary.lacks(spoken) if spoken else term:
-        raise RequestError(
-            f"the hotword {term!r} cannot be spelled by this model, which lacks {lacking!r}:"
-            " write it as it is spoken"
-        )
-    return spoken
