@@ -2,11 +2,8 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-from whisper_normalizer.english import EnglishTextNormalizer
 
 from delayed_fusion import Options, Transcript
 from delayed_fusion.acoustic.frames import Frames
@@ -21,9 +18,9 @@ from delayed_fusion_cli.bench import cached_encoders
 from delayed_fusion_cli.evaluate import parse_system
 from delayed_fusion_export import Recipe, cached_export
 
+DOCS = Path(__file__).parents[1] / "docs"
 GREEDY = parse_system("greedy")
 PARAKEET, WAV2VEC2 = "nvidia/parakeet-ctc-0.6b", "facebook/wav2vec2-base-960h"
-_FILLERS = {"uhm", "um", "uh", "er", "erm", "ah", "eh", "hm", "hmm", "mm", "mhm"}
 
 
 def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:
@@ -50,15 +47,7 @@ def wer(references: Sequence[str], texts: Sequence[str]) -> float:
 
 
 def spoken_errors(references: Sequence[str], texts: Sequence[str]) -> Errors:
-    """After Whisper's normaliser, with "ok" as "okay", and without fillers or immediate repeats."""
-    normalize = EnglishTextNormalizer()
-
-    def said(text: str) -> str:
-        words = normalize(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).split()
-        kept = ({"ok": "okay"}.get(word, word) for word in words if word not in _FILLERS)
-        return " ".join(word for word, _ in groupby(kept))
-
-    return Errors.count(list(map(said, references)), list(map(said, texts)), "none")
+    return Errors.count(references, texts, "conversation")
 
 
 def transcribe(

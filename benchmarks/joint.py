@@ -1,17 +1,12 @@
-"""Writes the last section of docs/results.md. It takes half an hour on two cores, and resumes.
-
-python benchmarks/joint.py SPEECH
-"""
+"""Joint decoding beside each model alone: the last part of results.py."""
 
 import time
 from pathlib import Path
-from string import Template
 
 import peers
-import typer
 from common import dataset, long_file, table, transcribe
 from kaldialign import align
-from results import JOINT_HEADING, PAGE, comparison
+from paper import comparison
 
 from delayed_fusion import Options, Stats
 from delayed_fusion.audio import read_audio
@@ -58,7 +53,7 @@ def passages(engine, speech: Path) -> str:
     return table(["Mode", "WER", "Most words missed in a row", "Most words added in a row"], rows)
 
 
-def main(speech: Path) -> None:
+def measure(speech: Path) -> dict[str, str]:
     utterances = dataset(speech, "test-other")
     with open_bench(None, None, Recipe(attention=ATTENTION)) as bench:
         runs = {}
@@ -79,9 +74,4 @@ def main(speech: Path) -> None:
     parts["shares"] = ", ".join(
         f"`{name}` {fused[name].llm_rtf / fused['shallow'].llm_rtf:.2f}" for name in SCHEDULES[3:]
     )
-    section = Template(Path(__file__).with_suffix(".md").read_text()).substitute(parts)
-    PAGE.write_text(PAGE.read_text().partition(JOINT_HEADING)[0] + JOINT_HEADING + section)
-
-
-if __name__ == "__main__":
-    typer.run(main)
+    return parts

@@ -1,10 +1,8 @@
 """The figures of docs/transcripts.md. `--split dev` is for tuning."""
 
-import random
 import re
 from collections import Counter
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import kaldialign
@@ -14,8 +12,6 @@ from common import PARAKEET, WAV2VEC2, dataset, row, transcribe
 from scipy.stats import mannwhitneyu
 
 from delayed_fusion import Options, Recognizer, Word
-from delayed_fusion.audio import read_audio
-from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.fusion.driver import drive
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.text.punctuation import Punctuator
@@ -24,11 +20,6 @@ from delayed_fusion_cli.bench import open_bench
 from delayed_fusion_export import Recipe, cached_export
 
 app = typer.Typer()
-IRRELEVANT = (
-    "Agenda for the quarterly infrastructure review: migrating the Kubernetes clusters, the budget"
-    " for GPU servers, and hiring two site reliability engineers."
-)
-CONTEXT_WORDS, SEGMENT_SECONDS = 60, 5
 Pairs = list[tuple[str, Word | None]]
 
 
@@ -39,72 +30,8 @@ def aligned(reference: str, words: tuple[Word, ...]) -> Pairs:
     return [(expected, next(heard) if found else None) for expected, found in pairs]
 
 
-def change(references: list[str], before: list[str], after: list[str]) -> list[str]:
-    old, new = (Errors.count(references, texts, "none") for texts in (before, after))
-    interval = "{:+.2f} ({:+.2f} to {:+.2f})".format(new.wer - old.wer, *new.interval(old))
-    return [f"{old.wer:.2f}", f"{new.wer:.2f}", interval]
-
-
 def long_file(speech: Path, split: str):
     return next(u for u in dataset(speech, "long") if u.audio.name.startswith(split))
-
-
-@app.command()
-def hotwords(speech: Path, split: str = "test", asr: str = PARAKEET) -> None:
-    """The words that in-domain.txt lacks; then 1,000 of its words that the speech lacks."""
-    utterances = dataset(speech, f"{split}-other")
-    references = [u.reference.lower() for u in utterances]
-    known = set(re.findall(r"[a-z']+", (speech / "in-domain.txt").read_text().lower()))
-    spoken = {word for reference in references for word in reference.split()}
-    rare = spoken - known
-    others = random.Random(0).sample(sorted(w for w in known - spoken if w.isalpha()), 1000)
-    row("terms", "rare words missed", "WER before", "after", "change", "RTF")
-    with open_bench(None, None, Recipe(asr=asr)) as bench:
-        plain = None
-        for terms in ([], sorted(rare), others):
-            rows = bench.decode("hotwords", utterances, Options(hotwords=terms))
-            texts = [r.text for r in rows]
-            pairs = (
-                kaldialign.align(r.split(), t.split(), "")
-                for r, t in zip(references, texts, strict=True)
-            )
-            missed = sum(a != b and a in rare for line in pairs for a, b in line)
-            rtf = sum(r.seconds for r in rows) / sum(r.stats.audio_seconds for r in rows)
-            row(len(terms), missed, *change(references, plain := plain or texts, texts), rtf)
-
-
-@app.command()
-def context(speech: Path, split: str = "test", asr: str = PARAKEET) -> None:
-    """The long file in segments, each alone and after the text before it; and a wrong context."""
-    found = long_file(speech, split)
-    samples = read_audio(found.audio)
-    with open_bench(None, None, Recipe(asr=asr)) as bench:
-        pairs = aligned(found.reference, bench.engine.transcribe(samples).words)
-        cuts = [(0, 0.0)]  # In pauses between two words that were heard right.
-        for index, ((a, first), (b, second)) in enumerate(pairwise(pairs), 1):
-            right = first and second and (first.word, second.word) == (a, b)
-            if (
-                right
-                and second.start - first.end > 0.3
-                and first.end > cuts[-1][1] + SEGMENT_SECONDS
-            ):
-                cuts.append((index, (first.end + second.start) / 2))
-        words, references, texts = [word for word, _ in pairs], [], ([], [], [])
-        for (first, start), (last, end) in pairwise([*cuts, (len(pairs), len(samples))]):
-            references.append(" ".join(words[first:last]))
-            before = " ".join(words[max(0, first - CONTEXT_WORDS) : first])
-            for prompt, heard in zip(("", before, IRRELEVANT), texts, strict=True):
-                clip = samples[round(start * 16000) : round(end * 16000)]
-                heard.append(bench.engine.transcribe(clip, Options(context=prompt)).text)
-        row("speech", "context", "WER before", "after", "change")
-        row(f"{len(references)} segments", "preceding", *change(references, texts[0], texts[1]))
-        row(f"{len(references)} segments", "irrelevant", *change(references, texts[0], texts[2]))
-        clips = dataset(speech, f"{split}-other")
-        runs = (
-            [r.text for r in bench.decode("context", clips, Options(context=c))]
-            for c in ("", IRRELEVANT)
-        )
-        row(f"{split}-other", "irrelevant", *change([u.reference for u in clips], *runs))
 
 
 @app.command()
