@@ -31,10 +31,7 @@ CALLS_TEXT, BOOKS_TEXT = "consultations.txt", "in-domain.txt"
 EVERY = 3
 ADAPT_MINUTES = 15
 # Each peer's best weights on the dev sets.
-NGRAM_WEIGHTS = {
-    (CALLS_TEXT, BOOKS_TEXT): Options(),
-    (CALLS_TEXT,): Options(),
-}
+NGRAM_WEIGHTS = Options(lm_weight=0.3, word_bonus=1.8, letter_bonus=0.15)
 NLM_WEIGHTS = Options(fusion="none")
 PROSE = (
     "We spoke for a while about {}, and then moved on.",
@@ -142,7 +139,7 @@ def peers(study: Study) -> dict[str, str]:
     systems = {
         "greedy": study.errors(SETS, GREEDY),
         "N-best rescoring": study.errors(SETS, Options(fusion="rescore")),
-        "4-gram": study.errors(SETS, NGRAM_WEIGHTS[both], both),
+        "4-gram": study.errors(SETS, NGRAM_WEIGHTS, both),
         "the default": default,
     }
     rows = [[name, count(errors), change(default, errors)] for name, errors in systems.items()]
@@ -153,7 +150,7 @@ def adapted(study: Study) -> dict[str, str]:
     systems = {
         "greedy": (greedy := study.errors([CALLS], GREEDY)),
         "the default LLM": study.errors([CALLS], Options()),
-        "a 4-gram of the text": study.errors([CALLS], NGRAM_WEIGHTS[CALLS_TEXT,], (CALLS_TEXT,)),
+        "a 4-gram of the text": study.errors([CALLS], NGRAM_WEIGHTS, (CALLS_TEXT,)),
         "`train-nlm` on the text": study.errors([CALLS], NLM_WEIGHTS, "nlm"),
         "`adapt` on the text": (best := study.errors([CALLS], Options(), "adapted")),
     }

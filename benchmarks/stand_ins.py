@@ -41,9 +41,9 @@ def write_repository(
     """As for a GPU. `llm` is one of `shapes.LLMS`, or None for no networks at all."""
     recorded, recipe = Tape(tape), Recipe(device="cuda", **{"backend": "torch", **deployment})
     dtype = "float16" if recipe.backend == "torch" else ""
-    acoustic = with_tuned_context(recorded.manifest.model.acoustic).model_copy(
-        update={"pad_rows": 5120, "torch_dtype": dtype}
-    )
+    tuned = with_tuned_context(recorded.manifest.model.acoustic)
+    context = tuned.context.model_copy(update={"lead_in_frames": 0})  # The tape has none.
+    acoustic = tuned.model_copy(update={"pad_rows": 5120, "torch_dtype": dtype, "context": context})
     changes = {
         "format_version": FORMAT_VERSION,
         "sources": {"tape": str(tape.resolve()), "llm": llm or ""},

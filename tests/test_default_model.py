@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from delayed_fusion import Options, Recognizer
+from delayed_fusion.audio import read_audio
 from delayed_fusion.script import bare
 from delayed_fusion_export import cached_export
-from tests.helpers import CLIPS, TEXTS, errors, silence
+from tests.helpers import CLIPS, ROOT, TEXTS, errors, silence
+
+DEMO = ROOT / "samples/synthesized-choir.flac"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,24 @@ def test_it_is_tuned_and_writes_text_that_can_be_handed_on(default):
     assert default.manifest.tuned.beam != Options().beam
     assert default.transcribe(CLIPS[3]).text.startswith("He might even have been made")
     assert errors(TEXTS[3], default.transcribe(CLIPS[3], Options(punctuate=False)).text) <= 1
+
+
+def test_the_llm_mends_a_word_in_the_demos_clip(default):
+    greedy, fused = (default.transcribe(DEMO, o) for o in (Options(fusion="none", beam=1), None))
+    assert fused.text.endswith("sang a hymn.") and "hymn" not in greedy.text
+
+
+def test_hotwords_are_written_as_typed_and_leave_other_words_alone(default):
+    terms = Options(hotwords=["Chorus Mysticus = choir", "Altair", "AT", "priestess"])
+    found = default.transcribe(DEMO, terms).text.replace(",", "")
+    assert found == "The priest stood at the altar and the Chorus Mysticus sang a hymn."
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_stream_that_starts_in_speech_keeps_its_first_word(default, live):
+    trimmed = read_audio(DEMO)[2560:]
+    first = default.transcribe(trimmed, Options(fusion="none", beam=1, stream=live)).words[0]
+    assert first.word == "The" and first.start < 0.2
 
 
 def test_live_text_has_each_mark_once_and_each_sentence_a_capital(default):

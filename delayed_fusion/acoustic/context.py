@@ -12,10 +12,12 @@ class Context(BaseModel, frozen=True):
 
     A window starts between the `left` times before its first new frame. With steps of over a
     second they grow in proportion, up to a file's. `lookahead` is a share of the option `latency`.
+    A stream that starts in speech, live or not, gets `lead_in_frames` of silence before it.
     """
 
     left: tuple[float, float] = _FILE_LEFT_SECONDS
     lookahead: float = 0.425
+    lead_in_frames: int = 0
 
     def left_seconds(self, options: Options) -> tuple[float, float]:
         if not options.stream:

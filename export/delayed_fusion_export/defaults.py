@@ -9,12 +9,14 @@ from delayed_fusion.search.ctc.spec import CtcSpec
 _GRANITE, _PARAKEET, _WAV2VEC2 = "1a123d6f7b7aa05a", "e7ef10cff0240d48", "096f56f9a4f31533"
 _TUNED = {
     _GRANITE: Options(
-        beam=16, margin=4.5, lm_weight=0.45, doubt_share=0.6, word_bonus=1.8, letter_bonus=0.22
+        beam=12, margin=4.0, lm_weight=0.45, doubt_share=0.6, word_bonus=1.8, letter_bonus=0.22
     ),
-    _PARAKEET: Options(beam=8, margin=3.0, lm_weight=0.25, word_bonus=-0.65, letter_bonus=0.25),
-    _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.1),
+    _PARAKEET: Options(
+        beam=8, margin=4.0, lm_weight=0.3, doubt_share=0.6, word_bonus=0.15, letter_bonus=0.25
+    ),
+    _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.8, letter_bonus=0.1),
 }
-_TUNED_CONTEXT = {_GRANITE: Context(left=(1.2, 2.4), lookahead=0.35)}
+_TUNED_CONTEXT = {_GRANITE: Context(left=(1.2, 2.4), lookahead=0.35, lead_in_frames=2)}
 _TUNED_NLM = {
     _PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
     _WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),

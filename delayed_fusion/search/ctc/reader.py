@@ -11,6 +11,7 @@ from delayed_fusion.search.ctc.search import BeamSearch
 from delayed_fusion.search.ctc.spec import ENCODER
 from delayed_fusion.search.protocol import Encoded, Reading
 from delayed_fusion.windowing.joiner import Joiner
+from delayed_fusion.windowing.lead_in import without_lead_in
 from delayed_fusion.windowing.nonspeech import without_nonspeech
 from delayed_fusion.windowing.window import Window
 
@@ -29,7 +30,8 @@ class FrameReader:
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
         judged = self._joiner.spoken_frames(window)
-        frames = without_nonspeech(Frames.of(encoded[ENCODER]), window.samples, self._spec, judged)
+        frames = without_lead_in(Frames.of(encoded[ENCODER]), window, self._spec)
+        frames = without_nonspeech(frames, window.samples, self._spec, judged)
         search, joined = self._search, self._joiner.join(window, frames)
         yield from search.advance(joined.frames, joined.first_frame)
         if window.closes or joined.paused:

@@ -9,6 +9,7 @@ from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import RequestError
 from delayed_fusion.options import MAX_WINDOW_SECONDS, SAMPLE_RATE, Options
 from delayed_fusion.search.protocol import EncoderShape, ModelSpec, SearchFactory
+from delayed_fusion.windowing.lead_in import with_lead_in
 from delayed_fusion.windowing.overlapping import OverlappingWindower
 from delayed_fusion.windowing.window import Window
 from delayed_fusion.windowing.windower import Windower
@@ -54,7 +55,7 @@ class CtcSpec(ModelSpec):
         return self.acoustic.context.window_seconds(options)
 
     def encoder_inputs(self, window: Window, options: Options) -> dict[str, Floats]:
-        return {ENCODER: self.acoustic.encoder_input(window.samples)}
+        return {ENCODER: self.acoustic.encoder_input(with_lead_in(window, self.acoustic))}
 
     def load(self, folder: Path) -> SearchFactory:
         from delayed_fusion.search.ctc.nlm import Lstm
