@@ -2,7 +2,7 @@
 name: delayed-fusion
 
 x-replica: &replica
-  image: delayed-fusion:0.4.0
+  image: delayed-fusion:0.5.0
   pull_policy: never
   # The containers' own network. Only the balancer's port is published.
   command: ["--host", "0.0.0.0", "--drain-seconds", "60"]

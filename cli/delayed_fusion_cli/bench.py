@@ -78,16 +78,17 @@ def cached_encoders(repository: Path) -> dict[str, CachedEncoder]:
     from delayed_fusion.repository.loading import load_encoder
     from delayed_fusion.repository.manifest import Manifest
 
-    manifest, places = Manifest.read(repository), (encoder_folder, checkpoint_folder)
-    return {
-        name: CachedEncoder(
-            load_encoder(repository, manifest, name),
-            cache_root()
-            / "encoded"
-            / _digest([identity(str(repository / place(name))) for place in places]),
+    manifest = Manifest.read(repository)
+
+    def cached(name: str) -> CachedEncoder:
+        """Exports that share an encoder share its outputs."""
+        folders = (repository / place(name) for place in (encoder_folder, checkpoint_folder))
+        key = _digest([identity(str(folder)) for folder in folders if folder.exists()])
+        return CachedEncoder(
+            load_encoder(repository, manifest, name), cache_root() / "encoded" / key
         )
-        for name in manifest.model.encoders
-    }
+
+    return {name: cached(name) for name in manifest.model.encoders}
 
 
 def _local_bench(repository: Path) -> Bench:

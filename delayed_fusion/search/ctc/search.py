@@ -78,8 +78,8 @@ class BeamSearch(FusedSearch[CtcBeam]):
             yield from self._search(frames[start:end], numbers.item(start))
             for spot, before in self._open_spots:
                 if spot.end == end:
-                    placed = {"start": numbers.item(spot.start), "last": numbers.item(spot.last)}
-                    self.beam.add_spot(before, spot._replace(**placed))
+                    first, last = numbers[[spot.start, spot.last]].tolist()
+                    self.beam.add_spot(before, spot._replace(start=first, last=last))
             self._open_spots = [pair for pair in self._open_spots if pair[0].end > end]
         yield None
 
