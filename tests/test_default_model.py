@@ -9,6 +9,8 @@ from delayed_fusion import Options, Recognizer
 from delayed_fusion.audio import read_audio
 from delayed_fusion.script import bare
 from delayed_fusion_export import cached_export
+from delayed_fusion_export.nlm_training import as_labels
+from delayed_fusion_export.recipe import DEFAULT_ASR
 from tests.helpers import CLIPS, ROOT, TEXTS, errors, silence
 
 DEMO = ROOT / "samples/synthesized-choir.flac"
@@ -52,6 +54,11 @@ def test_a_stream_that_starts_in_speech_keeps_its_first_word(default, live):
     trimmed = read_audio(DEMO)[2560:]
     first = default.transcribe(trimmed, Options(fusion="none", beam=1, stream=live)).words[0]
     assert first.word == "The" and first.start < 0.2
+
+
+def test_the_small_lm_learns_text_in_the_case_that_the_model_writes():
+    vocabulary, (labels,) = as_labels(["What brings Zoë in?"], DEFAULT_ASR)
+    assert vocabulary.spell(labels) == " What brings Zoë in?"
 
 
 def test_live_text_has_each_mark_once_and_each_sentence_a_capital(default):

@@ -35,7 +35,8 @@ class Vocabulary:
         self._has_bytes = sum(bool(_BYTE.fullmatch(label)) for label in labels) >= 256
         plain = "".join(label for label in labels if not _SPECIAL.fullmatch(label))
         texts = ["" if at == self.blank else _text(label) for at, label in enumerate(labels)]
-        if plain.isupper():
+        self.is_all_capitals = plain.isupper()
+        if self.is_all_capitals:
             texts = [text.lower() for text in texts]
         self.spelling = [re.sub(r"\s", "", text.lstrip(_WORD_STARTS)) for text in texts]
         self.starts_word = list(map(_starts_word, texts))

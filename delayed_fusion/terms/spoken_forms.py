@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice, product
 
 from delayed_fusion import script
@@ -70,7 +71,8 @@ def _readings(piece: str, may_expand: bool) -> Iterator[str]:
         yield _OTHER_FORMS[piece.lower()]
 
 
-def _number_readings(number: str) -> Iterator[str]:
+@lru_cache(1000)
+def _number_readings(number: str) -> list[str]:
     from num2words import num2words
 
     digits = number.rstrip("stndrh").replace(",", "")
@@ -82,7 +84,7 @@ def _number_readings(number: str) -> Iterator[str]:
         if len(number) in (3, 4) and number[-2] != "0":  # As in "three sixty five".
             readings.append(script.join(map(num2words, (number[:-2], number[-2:]))))
         readings.append(script.join(map(num2words, number)))
-    return (reading.replace("-", " ") for reading in readings)
+    return [reading.replace("-", " ") for reading in readings]
 
 
 def _joined(choices: list[list[str]]) -> list[str]:

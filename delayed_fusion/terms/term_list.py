@@ -1,12 +1,12 @@
 """A request's terms, under each form in which they may be heard."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import filterfalse, islice
+from itertools import accumulate, filterfalse, islice
 from math import log
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from delayed_fusion import script
 from delayed_fusion.acoustic.vocabulary import Vocabulary
@@ -29,7 +29,8 @@ ORDINARY_SHARE = 0.7
 # The LLM does not know that a rare term is expected, and charges for each of its tokens. So a term
 # gets back this much, times the LLM's weight, for each token but the first, up to a limit.
 TOKEN_NATS, MAX_REFUND_NATS = 3.8, 7.0
-MAX_FORM_CHARACTERS = 600_000
+# The hotwords' spoken forms share this much room, so a long list loses its least usual ones.
+_FORM_CHARACTERS = 400_000
 _WORD = re.compile(r"[^\W\d_]{2,}(?:['-][^\W\d_]{2,})*")
 _SHORTEST_MENTIONED, _LONGEST_MENTIONED, _MOST_NAMED = 4, 40, 50
 
@@ -49,6 +50,13 @@ class TermList:
 
     forms: dict[str, Term] = field(default_factory=dict)
     tokenizer: Tokenizer | None = None
+    _compiled: dict[object, Any] = field(default_factory=dict)
+
+    def compiled[T](self, compiler: Callable[["TermList"], T]) -> T:
+        """What a stage makes of this list. It is made once, and lives as long as the list."""
+        if compiler not in self._compiled:
+            self._compiled[compiler] = compiler(self)
+        return cast("T", self._compiled[compiler])
 
     def is_ordinary(self, word: str) -> bool:
         """Whether a folded word is a common one: an LLM's tokenizer keeps those whole."""
@@ -122,18 +130,15 @@ _remembered = lru_cache(16)(_build)
 
 def _listed(hotwords: tuple[str, ...], vocabulary: Vocabulary) -> list[tuple[str, list[str]]]:
     """Each hotword as it is written, with its spoken forms."""
-    listed, unusable, characters = [], [], 0
+    listed, unusable, share = [], [], _FORM_CHARACTERS / max(1, len(hotwords))
     for hotword in hotwords:
         written, spoken = written_and_spoken(hotword)
         heard = [form for text in (spoken, written) for form in spoken_forms(text, vocabulary)]
         if heard := list(filter(None, heard)):
-            listed.append((written, heard))
+            fitting = sum(total <= share for total in accumulate(map(len, heard)))
+            listed.append((written, heard[: fitting or 1]))
         else:
             unusable.append(repr(hotword))
-        if (characters := characters + sum(map(len, heard))) > MAX_FORM_CHARACTERS:
-            raise RequestError(
-                f"option 'hotwords': the ways to say them pass {MAX_FORM_CHARACTERS} characters"
-            )
     if unusable:
         more = f" and {rest} more" if (rest := len(unusable[_MOST_NAMED:])) else ""
         raise RequestError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from delayed_fusion import script
@@ -26,7 +25,7 @@ class Respeller:
     """Respells one stream's words. `held` are those that may yet turn out to begin a phrase."""
 
     def __init__(self, terms: TermList) -> None:
-        self._written, self._beginnings = _index(terms)
+        self._written, self._beginnings = terms.compiled(_index)
         self.held: list[Word] = []
 
     def push(self, words: Iterable[Word], flush: bool) -> list[Unit]:
@@ -82,7 +81,6 @@ def _respelled(spoken: list[Word], written: str) -> Unit:
     return Unit(tuple(words), fixed=not written.islower())
 
 
-@lru_cache(16)
 def _index(terms: TermList) -> tuple[dict[str, str], set[str]]:
     """How each hotword's spoken forms are written, and every unfinished form."""
     written = {form: term.written for form, term in terms.forms.items() if term.listed}

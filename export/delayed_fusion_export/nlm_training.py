@@ -69,12 +69,12 @@ def as_labels(lines: Sequence[str], asr: str) -> tuple[Vocabulary, list[list[int
     with loading("CTC model", asr):
         tokenizer, labels, blank = load_labels(asr)
     vocabulary = Vocabulary(labels, blank)
-    capitals = not vocabulary.letters <= set("".join(labels))
     separator = getattr(tokenizer, "word_delimiter_token_id", None)
     rows = []
     for line in lines:
-        spelled = (c if c in vocabulary.letters else " " for c in vocabulary.normalize(line))
+        spelled = (" " if vocabulary.lacks(c) else c for c in vocabulary.normalize(line))
         text = " ".join("".join(spelled).split())
-        rows.append(tokenizer.encode(text.upper() if capitals else text, add_special_tokens=False))
+        text = text.upper() if vocabulary.is_all_capitals else text
+        rows.append(tokenizer.encode(text, add_special_tokens=False))
         rows[-1] += [separator] if separator else []
     return vocabulary, rows

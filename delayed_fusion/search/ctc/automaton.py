@@ -1,7 +1,6 @@
 """Names and phrases that a request favours, as an Aho-Corasick automaton over whole words."""
 
 from collections import deque
-from functools import lru_cache
 
 import numpy as np
 
@@ -49,7 +48,6 @@ class _Trie:
         return len(self.children) - 1
 
 
-@lru_cache(16)
 def automaton(terms: TermList) -> Automaton:
     """Compile a list. Node 0 is inside a word that no term begins like, and 1 between words."""
     trie = _Trie()

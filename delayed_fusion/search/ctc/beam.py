@@ -44,7 +44,7 @@ class CtcBeam:
         self._alphabet = tokens.alphabet_of(vocabulary)
         self._options = options
         self._language = language
-        self._hotwords = automaton(language.terms)
+        self._hotwords = language.terms.compiled(automaton)
         self._nlm, states = NO_LSTM, np.zeros((1, 0), np.float32)
         if nlm and options.nlm_weight:
             self._nlm, states = nlm, np.zeros((1, len(nlm.inputs) + 2 * len(nlm.recurrent)), "f4")

@@ -6,7 +6,7 @@ frames. The search takes each such *spot* as one more hypothesis, for the LLM to
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 from math import expm1, log
 from operator import attrgetter
@@ -69,7 +69,7 @@ class Spotter:
         self._vocabulary, self._terms = vocabulary, terms.forms
         # With no LLM to tell, any word that was heard may be an ordinary one.
         self._is_ordinary = terms.is_ordinary if terms.tokenizer else bool
-        self._forms, self._letters = _spottable(terms)
+        self._forms, self._letters = terms.compiled(_spottable)
         self._fixed_nats = FIXED_NATS + log(1 + len(self._forms) / CHANCE_TERMS)
         self._held_frames = round(HELD_SECONDS / frame_seconds)
 
@@ -167,7 +167,6 @@ def _without_wider(spots: Iterable[Spot]) -> list[Spot]:
     return [spot for same in kept.values() for spot in same]
 
 
-@lru_cache(16)
 def _spottable(terms: TermList) -> tuple[list[str], list[str]]:
     """The forms that are worth a look, and the letters of each."""
     forms = [
