@@ -26,7 +26,7 @@ perf-analyzer: install
 	tools/install-perf-analyzer
 
 demo: install
-	$(BIN)/python examples/demo.py samples/synthesized-choir.flac
+	$(BIN)/python examples/demo.py samples/synthesized-faucet.flac
 
 # A server refuses live streams that it cannot keep up with, so these need the cores to themselves.
 ALONE := tests/serving tests/cli/test_perf.py tests/test_benchmarks.py

@@ -32,7 +32,7 @@ EVERY = 3
 ADAPT_MINUTES = 15
 # Each peer's best weights on the dev sets.
 NGRAM_WEIGHTS = Options(lm_weight=0.3, word_bonus=1.8, letter_bonus=0.15)
-NLM_WEIGHTS = Options(fusion="none")
+NLM_WEIGHTS = Options(fusion="none", nlm_weight=0.3, nlm_bonus=1.8)
 PROSE = (
     "We spoke for a while about {}, and then moved on.",
     "Someone asked whether {} would come up again next week.",

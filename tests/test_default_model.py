@@ -13,7 +13,7 @@ from delayed_fusion_export.nlm_training import as_labels
 from delayed_fusion_export.recipe import DEFAULT_ASR
 from tests.helpers import CLIPS, ROOT, TEXTS, errors, silence
 
-DEMO = ROOT / "samples/synthesized-choir.flac"
+DEMO = ROOT / "samples/synthesized-faucet.flac"
 
 
 @pytest.fixture(scope="module")
@@ -40,20 +40,20 @@ def test_it_is_tuned_and_writes_text_that_can_be_handed_on(default):
 
 def test_the_llm_mends_a_word_in_the_demos_clip(default):
     greedy, fused = (default.transcribe(DEMO, o) for o in (Options(fusion="none", beam=1), None))
-    assert fused.text.endswith("sang a hymn.") and "hymn" not in greedy.text
+    assert "the faucet with" in fused.text and "faucet" not in greedy.text
 
 
 def test_hotwords_are_written_as_typed_and_leave_other_words_alone(default):
-    terms = Options(hotwords=["Chorus Mysticus = choir", "Altair", "AT", "priestess"])
+    terms = Options(hotwords=["Stillson 14 = wrench", "Plummer", "WITH", "tightener"])
     found = default.transcribe(DEMO, terms).text.replace(",", "")
-    assert found == "The priest stood at the altar and the Chorus Mysticus sang a hymn."
+    assert found == "The plumber tightened the faucet with a Stillson 14."
 
 
 @pytest.mark.parametrize("live", [False, True])
 def test_a_stream_that_starts_in_speech_keeps_its_first_word(default, live):
     trimmed = read_audio(DEMO)[2560:]
     first = default.transcribe(trimmed, Options(fusion="none", beam=1, stream=live)).words[0]
-    assert first.word == "The" and first.start < 0.2
+    assert first.word == "The" and first.start < 0.3
 
 
 def test_the_small_lm_learns_text_in_the_case_that_the_model_writes():

@@ -12,6 +12,7 @@ from delayed_fusion.windowing.window import Window
 _MOMENT_SAMPLES, _LOUD_SHARE = SAMPLE_RATE // 12, 0.2
 # The silence's frames are taken out again from so many times their number.
 _REACH = 3
+_SURE_NATS = 0.05
 
 
 def with_lead_in(window: Window, spec: AcousticSpec) -> Floats:
@@ -21,10 +22,11 @@ def with_lead_in(window: Window, spec: AcousticSpec) -> Floats:
 
 
 def without_lead_in(frames: Frames, window: Window, spec: AcousticSpec) -> Frames:
-    """A model may give a label before its sound, so the frames that go are the surest blanks."""
+    """A label may come before its sound, so the frames that go are the first sure blanks."""
     if not (count := _frames(window, spec)):
         return frames
-    blanks = frames[: _REACH * count].log_probs_of(spec.blank).argsort()[-count:]
+    doubts = np.maximum(-frames[: _REACH * count].log_probs_of(spec.blank), _SURE_NATS)
+    blanks = doubts.argsort(kind="stable")[:count]
     labels = np.delete(frames.labels, blanks, 0) if len(frames.labels) > 1 else frames.labels
     return Frames(np.delete(frames.log_probs, blanks, 0), labels)
 

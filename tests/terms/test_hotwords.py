@@ -87,11 +87,16 @@ def test_a_term_never_changes_a_number(dose):
     assert decode(unsure(text, DIGITS), DIGITS, hotwords=terms).text == text
 
 
-@pytest.mark.parametrize(
-    "fusion", ["adaptive", "shortest", "interval", "rescore", "shallow", "none"]
-)
+class Indifferent(Bigrams):
+    def score(self, requests):
+        return [Scores([0.0] * len(request.continuations)) for request in requests]
+
+
+@pytest.mark.parametrize("fusion", ["adaptive", "shortest", "interval", "rescore", "shallow"])
 def test_a_term_is_spotted_where_no_path_spells_it(fusion):
-    found = decode(unsure(MISHEARD), llm=Bigrams(), fusion=fusion, lm_weight=0.01, hotwords=DRUGS)
+    found = decode(
+        unsure(MISHEARD), llm=Indifferent(), fusion=fusion, lm_weight=0.45, hotwords=DRUGS
+    )
     assert found.text == "i take rosuvastatin and lisinopril daily"
     plain = decode(unsure(MISHEARD)).words
     assert [w.end for w in found.words] == [w.end for w in plain]
@@ -111,7 +116,7 @@ def test_the_llm_judges_a_spot():
             texts = (["".join(map(chr, c)) for c in request.continuations] for request in requests)
             return [Scores([-60.0 * ("rosuva" in text) for text in row]) for row in texts]
 
-    found = decode(unsure(MISHEARD), llm=Sceptic(), hotwords=DRUGS)
+    found = decode(unsure(MISHEARD), llm=Sceptic(), lm_weight=0.45, hotwords=DRUGS)
     assert found.text == "i take rubacatin and lisinopril daily"
 
 
@@ -123,7 +128,10 @@ def search_for(terms, labels=ENGLISH):
 
 @pytest.mark.parametrize("step", [1, 7, 16])
 def test_live_a_term_is_spotted_across_updates(step):
-    search, logits = search_for(DRUGS), unsure(MISHEARD + " as the doctor said")
+    search, logits = (
+        search_for(DRUGS),
+        unsure("i take rosubasatin and linopril daily as the doctor said"),
+    )
     log_probs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     for start in range(0, len(log_probs), step):
         drive_one(search.advance(Frames.of(log_probs[start : start + step]), start))

@@ -10,6 +10,7 @@ from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.llm.request import Scores
 from delayed_fusion.results import paragraphs, text_of
+from delayed_fusion.terms.term_list import NO_TERMS
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from delayed_fusion.windowing.joiner import Joiner
@@ -92,7 +93,7 @@ def test_the_llm_restores_a_lapse_and_is_not_asked_about_the_rest():
 
 def test_a_window_that_closes_in_mid_sentence_leaves_no_full_stop():
     vocabulary, llm = Vocabulary(LABELS, 0), Reader("said. And any loss of smell? No.")
-    writer = Writer(vocabulary, Options(), Punctuator.if_needed(vocabulary, Options(), llm))
+    writer = Writer(NO_TERMS, Options(), Punctuator.if_needed(vocabulary, Options(), llm))
     words = []
     for window, text in enumerate(["And any.", "Loss of smell?", "No."]):
         heard = [Word(word, window, window + 0.5, 1) for word in text.split()]

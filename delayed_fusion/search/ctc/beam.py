@@ -111,6 +111,7 @@ class CtcBeam:
         self._estimate = self._language.estimate
         hypotheses = self._beam.hypotheses
         hypotheses["llm"], hypotheses["unscored"] = [llm[text] for text in self._texts()], 0
+        hypotheses["unjudged"] = 0
         hypotheses["bias"] = [self._language.bias(text, llm[text]) for text in self._texts()]
         settings = self._settings() if margin else self._settings()._replace(margin=inf)
         self._replace(step.prune(hypotheses, settings, self._hotwords))

@@ -29,6 +29,7 @@ HYPOTHESIS = np.dtype(
         ("llm", "f8"),
         ("bias", "f8"),
         ("boost", "f8"),  # What the NLM and whole hotwords add.
+        ("unjudged", "f8"),  # The part of that from terms which the LLM has yet to see.
         ("score", "f8"),
         # The rest follows the likeliest alignment, whose share of the mass is `peak`.
         ("peak", "f8"),

@@ -108,26 +108,34 @@ def close(beam: BeamState, alphabet: Alphabet, settings: Settings, hotwords: Aut
 
 @njit(cache=True)
 def prune(hypotheses: Records, settings: Settings, hotwords: Automaton) -> Records:
-    """The best `width` within the margin, then as many that a hotword may yet bring within it."""
+    """The best `width` within the margin, and as many more that are there only for a term.
+
+    The first are chosen without the bonuses that the LLM has yet to judge, so that no term pushes
+    out the plain words before that.
+    """
     size, best = len(hypotheses), -inf
-    for h in hypotheses:
+    keys, order = np.empty(size), np.empty(2 * settings.width, np.int32)
+    for i, h in enumerate(hypotheses):
         h.score = log(h.mass) + h.bias + h.boost
         if h.letters:
             h.score += settings.word_bias + settings.letter_bias * h.letters
-        best = max(best, h.score)
-    keys, order = np.empty(size), np.empty(2 * settings.width, np.int32)
+        keys[i] = h.score - h.unjudged
+        best = max(best, keys[i])
     for i in range(size):
-        keys[i] = hypotheses[i].score if hypotheses[i].score >= best - settings.margin else -inf
+        keys[i] = keys[i] if keys[i] >= best - settings.margin else -inf
     kept = _top(keys, order[: settings.width])
     if hotwords.max_bonus:
-        for i in range(size):
-            h = hypotheses[i]
+        for i, h in enumerate(hypotheses):
             potential = hotwords.potential[h.node]
-            may = potential > 0 and h.score + potential >= best - settings.margin
+            may = potential + h.unjudged > 0 and h.score + potential >= best - settings.margin
             keys[i] = h.score + hotwords.progress[h.node] if may else -inf
         for i in order[:kept]:
             keys[i] = -inf
         kept += _top(keys, order[kept : kept + settings.width])
+        keys[:] = -inf
+        for i in order[:kept]:
+            keys[i] = hypotheses[i].score
+        _top(keys, order)
     if not kept:  # Compiled code checks no index, so nothing may go on with an empty beam.
         raise FloatingPointError("the scores have overflowed")
     survivors = np.empty(kept, HYPOTHESIS)
@@ -214,7 +222,7 @@ def _extend(
                     grown[slots[slot]] = source
                     h.word, h.letters, h.node, h.peak = word, letters, node, mass
                     h.label, h.probability = NONE if label == blank else label, probability
-                    h.held, h.boost = not emits, h.boost + earned
+                    h.held, h.boost, h.unjudged = not emits, h.boost + earned, h.unjudged + earned
                     h.feeds_nlm = emits and label < nlm_labels and parent.letters + letters > 0
                     _add_nlm_score(h, states, settings)
                 h.mass, h.end = total, count
@@ -285,9 +293,10 @@ def _finish_words(parents: Records, settings: Settings, hotwords: Automaton) -> 
                 h.unscored, h.llm, h.bias = other.unscored, other.llm, other.bias
         h.node = hotwords.following[h.node, hotwords.columns[_SPACE]]
         bonus = hotwords.bonus[h.node]
-        h.boost += bonus
+        h.boost, h.unjudged = h.boost + bonus, h.unjudged + bonus
         # If it was kept only for a hotword that has not come, it must not live on for another.
-        if h.score + bonus + hotwords.potential[h.node] < parents[0].score - settings.margin:
+        floor = parents[0].score - parents[0].unjudged - settings.margin
+        if h.score + bonus + hotwords.potential[h.node] < floor:
             h.score = -inf
     return finished
 
