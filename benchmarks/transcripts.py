@@ -14,6 +14,7 @@ from scipy.stats import mannwhitneyu
 from delayed_fusion import Options, Recognizer, Word
 from delayed_fusion.fusion.driver import drive
 from delayed_fusion.fusion.task import Task
+from delayed_fusion.terms.term_list import NO_TERMS
 from delayed_fusion.text.punctuation import Punctuator
 from delayed_fusion.text.writer import Writer
 from delayed_fusion_cli.bench import open_bench
@@ -105,7 +106,7 @@ def punctuate_text(recognizer: Recognizer, texts: list[str]) -> tuple[list[str],
     """With no audio, and so no pauses. Also returns the LLM's milliseconds a word."""
     vocabulary, llm = recognizer.manifest.model.vocabulary, recognizer.llm
     punctuator = partial(Punctuator.if_needed, vocabulary, Options(punctuate=True), llm.tokenizer)
-    writers = [Writer(vocabulary, Options(), punctuator()) for _ in texts]
+    writers = [Writer(NO_TERMS, Options(), punctuator()) for _ in texts]
 
     def write(writer: Writer, text: str) -> Task[list[Word]]:
         words = yield from writer.push([Word(word, 0, 0, 1) for word in text.split()])

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import zlib
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import jiwer
@@ -48,6 +48,11 @@ def run(*arguments, **settings):
 def random_log_probs(seed, frames, labels, sharpness=2.0):
     logits = np.random.default_rng(seed).normal(size=(frames, labels)) * sharpness
     return (logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def without_repeats(text):
+    """As the LLM reads it."""
+    return " ".join(word for word, _ in groupby(text.split()))
 
 
 def with_language(options, llm=None):

@@ -22,6 +22,7 @@ from delayed_fusion.options import MAX_WINDOW_SECONDS
 from delayed_fusion.search.ctc.reader import FrameReader
 from delayed_fusion.search.ctc.search import compile_search
 from delayed_fusion.stream_decoder import EncodingQueue, StreamDecoder
+from delayed_fusion.terms.term_list import NO_TERMS
 from delayed_fusion.text.writer import Writer
 from delayed_fusion.windowing import overlapping
 from delayed_fusion.windowing.joiner import Joiner
@@ -78,7 +79,7 @@ def updates(samples, options, size):
     )
     search, writer = (
         FrameReader(SPEC, None, options, language),
-        Writer(SPEC.vocabulary, options, None),
+        Writer(NO_TERMS, options, None),
     )
     decoder = StreamDecoder(search, language, writer, options.turn_silence)
     for cut in cuts(samples, options, size):

@@ -11,7 +11,7 @@ from delayed_fusion import Decoder, ModelError, Options, RequestError, Vocabular
 from delayed_fusion.acoustic.frames import Frames
 from delayed_fusion.fusion.driver import drive, drive_one
 from delayed_fusion.search.ctc.search import BeamSearch
-from tests.helpers import Bigrams, random_log_probs, with_language
+from tests.helpers import Bigrams, random_log_probs, with_language, without_repeats
 
 LETTERS = ["<pad>", "|", "a", "b"], 0
 PIECES = ["▁a", "▁ab", "b", "<blank>"], 3
@@ -32,10 +32,6 @@ def enumerate_texts(log_probs, labels, blank):
             sum(map(float, log_probs[range(len(path)), path]))
         )
     return {text: math.log(total) for text, total in totals.items()}
-
-
-def without_repeats(text):
-    return " ".join(word for word, _ in groupby(text.split()))
 
 
 def sentence_log_prob(text):

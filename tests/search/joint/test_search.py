@@ -12,7 +12,7 @@ from delayed_fusion.fusion.driver import drive_one
 from delayed_fusion.search.joint.attention import Proposals
 from delayed_fusion.search.joint.labels import Labels
 from delayed_fusion.search.joint.search import JointSearch
-from tests.helpers import Bigrams, with_language
+from tests.helpers import Bigrams, with_language, without_repeats
 from tests.search.joint.helpers import Hybrid, sequences
 
 # No two label sequences spell the same text.
@@ -36,8 +36,9 @@ def test_a_wide_beam_equals_brute_force(seed, weight, fusion):
         text = VOCABULARY.spell(labels).strip()
         expected[text] = weight * math.log(ctc) + (1 - weight) * model.log_prob(memory, labels)
         if fusion != "none":
-            llm = Bigrams.log_prob(Bigrams()(f": {text}.")[1:])
-            expected[text] += 0.3 * llm + 0.5 * len(text.split())
+            read = without_repeats(text)
+            llm = Bigrams.log_prob(Bigrams()(f": {read}.")[1:])
+            expected[text] += 0.3 * llm + 0.5 * len(read.split())
     weights = {"ctc_weight": weight, "lm_weight": 0.3, "word_bonus": 0.5, "interval": 2}
     wide = {"beam": 256, "margin": 100, "nbest": 8}
     final = decode(model, log_probs, memory, Bigrams(), fusion=fusion, **weights, **wide)
