@@ -52,14 +52,14 @@ def test_twice_as_many_streams_as_slots_and_none_sends_its_end(small, expected):
     good.send(CLIPS[1][:1000])
     refusals = [error for _, error in start_streams(small.url, 2 * SLOTS) if error]
     assert len(refusals) == SLOTS + 1
-    assert all(f"limit of {SLOTS} streams" in error for error in refusals)
+    assert not [error for error in refusals if f"limit of {SLOTS} streams" not in error]
     assert small.metrics()["live_streams"] == SLOTS
     assert good.send(CLIPS[1][1000:], end=True) == expected
 
     wait_until(lambda: small.metrics()["live_streams"] == 0)
     assert small.metrics()["streams_evicted_total"] == evicted + SLOTS - 1
     again = start_streams(small.url, SLOTS)
-    assert not any(error for _, error in again)
+    assert not [error for _, error in again if error]
     with Client(small.url, resume_seconds=0) as client, pytest.raises(BusyError, match="limit of"):
         client.transcribe(CLIPS[1])
     for stream, _ in again:
