@@ -169,13 +169,15 @@ def first_letter_cases(word: str) -> tuple[str, str]:
     return marks + first.upper() + rest, marks + first.lower() + rest
 
 
-def transcript_prompt(context: str) -> str:
-    """What the LLM reads before speech. It prepares it for text with no capitals or commas."""
+def transcript_prompt(context: str, is_written: bool) -> str:
+    """What the LLM reads before speech. It prepares it for text that `is_written`, or bare."""
+    if is_written:
+        return punctuation_prompt(context)
     return f"{_end_of(context)}\ntranscript:".lstrip()
 
 
 def punctuation_prompt(context: str) -> str:
-    """The same before written text. A sentence, as a web page's first line is often a title."""
+    """Before written text. A sentence, as a web page's first line is often a title."""
     return _end_of(context) or "This is what was said."
 
 

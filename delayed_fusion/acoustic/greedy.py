@@ -26,6 +26,10 @@ def greedy_runs(frames: Frames, first_frame: int, blank: int) -> list[Run]:
     return runs
 
 
+def greedy_spelling(frames: Frames, vocabulary: Vocabulary) -> str:
+    """With a separator before each new word, so that it can follow other text."""
+    return vocabulary.spell([run.label for run in greedy_runs(frames, 0, vocabulary.blank)])
+
+
 def greedy_text(frames: Frames, vocabulary: Vocabulary) -> str:
-    labels = [run.label for run in greedy_runs(frames, 0, vocabulary.blank)]
-    return script.squeeze(vocabulary.spell(labels))
+    return script.squeeze(greedy_spelling(frames, vocabulary))

@@ -52,8 +52,7 @@ class LanguageScore:
         self._last_final = ""
         self._fluent_texts: dict[str, str] = {}
         if tokenizer and options.fuses:
-            introduce = script.punctuation_prompt if is_written else script.transcript_prompt
-            prompt = introduce(options.context)
+            prompt = script.transcript_prompt(options.context, is_written)
             self._scorer = TextScorer(tokenizer, prompt, options.share_cache, public)
 
     @property

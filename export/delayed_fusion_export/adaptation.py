@@ -102,8 +102,7 @@ def _spans(lines: Sequence[str], llm: str, asr: str, start: int) -> tuple[Tensor
     tokens = torch.tensor([*chain.from_iterable(rows)])
     if len(tokens) < LEAST_TOKENS:
         raise DatasetError(f"the text has {len(tokens)} tokens, and {LEAST_TOKENS} are needed")
-    introduce = script.punctuation_prompt if vocabulary.is_written else script.transcript_prompt
-    prompt = torch.tensor([start, *encode(introduce(""))])
+    prompt = torch.tensor([start, *encode(script.transcript_prompt("", vocabulary.is_written))])
     spans = tokens.unfold(0, _SPAN_TOKENS, _SPAN_TOKENS)
     spans = torch.cat([prompt.expand(len(spans), -1), spans], dim=1)
     held = math.ceil(min(_HELD_BACK_SHARE * len(spans), _MOST_HELD_BACK_TOKENS / _SPAN_TOKENS))

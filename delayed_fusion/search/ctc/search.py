@@ -6,7 +6,7 @@ import numpy as np
 
 from delayed_fusion import script
 from delayed_fusion.acoustic.frames import Frames
-from delayed_fusion.acoustic.greedy import greedy_runs
+from delayed_fusion.acoustic.greedy import greedy_spelling
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Ints
 from delayed_fusion.fusion.beam import agreed_words
@@ -52,8 +52,8 @@ class BeamSearch(FusedSearch[CtcBeam]):
     @property
     def partial(self) -> str:
         """The best text that is not final, with that of the frames that wait for the spotter."""
-        runs = greedy_runs(self._held[0], 0, self._vocabulary.blank) if self._held else []
-        return self.beam.best_text + self._vocabulary.spell([run.label for run in runs])
+        waiting = greedy_spelling(self._held[0], self._vocabulary) if self._held else ""
+        return self.beam.best_text + waiting
 
     def advance(self, frames: Frames, first_frame: int) -> Task[None]:
         if not self._spotter:
