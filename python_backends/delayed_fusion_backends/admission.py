@@ -50,9 +50,11 @@ class Admission:
     def expire(self) -> None:
         """Close the streams that have been idle past the limit."""
         limit = self._limits.max_idle_seconds
-        idle = np.flatnonzero(self._board.quiet_seconds(self._limits.max_streams) > limit)
-        for index in idle.tolist():
-            self._close(index, ExpiredError(f"this stream was idle past the limit of {limit:g} s"))
+        error = ExpiredError(f"this stream was idle past the limit of {limit:g} s")
+        with self._board.locked():  # Or a slot that is being taken could show its last user's time.
+            idle = np.flatnonzero(self._board.quiet_seconds(self._limits.max_streams) > limit)
+            for index in idle.tolist():
+                self._close(index, error)
 
     def streams_to_shed(self, own: int) -> int:
         """How many of a frontend's `own` live streams must go. Ask a few times a second.
