@@ -1,23 +1,33 @@
 """What the LLM, `adapt`, hotwords and context gain on real speech: the first part of results.py."""
 
+import io
+import json
 import random
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from functools import cache
-from itertools import chain, cycle
+from itertools import chain, cycle, pairwise
 from pathlib import Path
 
-from common import GREEDY, PARAKEET, WAV2VEC2, dataset, table, transcribe
+import numpy as np
+from common import GREEDY, PARAKEET, WAV2VEC2, dataset, spoken_errors, table, transcribe
 from ngram import Ngram
+from scipy.io import wavfile
 
 from delayed_fusion import Options, Recognizer, script
+from delayed_fusion.arrays import Floats
 from delayed_fusion.audio import read_audio
 from delayed_fusion.english import FUNCTION_WORDS
+from delayed_fusion.evaluation.datasets import Utterance
 from delayed_fusion.evaluation.normalizers import normalized_words
 from delayed_fusion.evaluation.scoring import Errors
 from delayed_fusion.llm.tokenizer import Tokenizer
 from delayed_fusion.repository.layout import LLM
 from delayed_fusion.repository.manifest import Manifest
+from delayed_fusion.results import text_of
+from delayed_fusion.windowing.activity import quietest
 from delayed_fusion_cli.bench import Bench, cached_encoders
 from delayed_fusion_export import Recipe, adaptation, cached_export, nlm_training
 from delayed_fusion_export.recipe import DEFAULT_ASR, DEFAULT_LLM
@@ -50,15 +60,18 @@ class Study:
     def errors(
         self, names: Sequence[str], options: Options, model: object = DEFAULT_ASR, every: int = 1
     ) -> Errors:
-        if model not in self.benches:
-            self.benches[model] = self._open(model)
         references, texts = [], []
         for name in names:
             print(name, model, options.to_json()[:60], flush=True)
             utterances = dataset(self.speech, name, every)
             references += [utterance.reference for utterance in utterances]
-            texts += [row.text for row in self.benches[model].decode(name, utterances, options)]
+            texts += [row.text for row in self.bench(model).decode(name, utterances, options)]
         return Errors.count(references, texts, "conversation")
+
+    def bench(self, model: object = DEFAULT_ASR) -> Bench:
+        if model not in self.benches:
+            self.benches[model] = self._open(model)
+        return self.benches[model]
 
     def lines(self, name: str) -> list[str]:
         return (self.speech / name).read_text().splitlines()
@@ -220,6 +233,44 @@ def live(study: Study) -> dict[str, str]:
     return {"live": table(["Mode", "Words", "Errors, greedy", "With the LLM", "Change"], rows)}
 
 
+def two_sided(study: Study, utterance: Utterance, speakers: list[dict[str, str]]) -> Floats:
+    """[samples, 2]. Greedy words are aligned with the turns, and the audio is cut between them."""
+    samples, engine = read_audio(utterance.audio), study.bench().engine
+    heard = engine.transcribe(samples, GREEDY).words
+    said = [(script.bare(w), t["speaker"] == "doctor") for t in speakers for w in t["text"].split()]
+    match = SequenceMatcher(None, [script.bare(w.word) for w in heard], [w for w, _ in said], False)
+    known = [
+        (heard[a + n], said[b + n][1])
+        for a, b, size in match.get_matching_blocks()
+        for n in range(size)
+    ]
+    is_doctor = np.full(len(samples), known[0][1])
+    for (last, before), (first, after) in pairwise(known):
+        if before != after:
+            start, end = (round(16000 * seconds) for seconds in (last.end, first.start))
+            cut = quietest(samples[start:end]) if end - start > 8000 else (end - start) // 2
+            is_doctor[start + cut :] = after
+    return np.stack([samples * is_doctor, samples * ~is_doctor], axis=1)
+
+
+def calls(study: Study, name: str = CALLS) -> dict[str, str]:
+    """The consultations as calls, with a speaker on each channel."""
+    engine, references, texts = study.bench().engine, [], defaultdict(list)
+    rows = map(json.loads, study.lines(f"{name}/manifest.jsonl")[::EVERY])
+    for utterance, row in zip(dataset(study.speech, name, EVERY), rows, strict=True):
+        sides = two_sided(study, utterance, row["turns"])
+        wavfile.write(call := io.BytesIO(), 16000, sides)
+        words = engine.transcribe(call.getvalue(), Options(channels="split")).words
+        for channel, speaker in enumerate(("doctor", "patient")):
+            references.append(" ".join(t["text"] for t in row["turns"] if t["speaker"] == speaker))
+            texts["greedy"].append(engine.transcribe(sides[:, channel], GREEDY).text)
+            texts["each channel alone"].append(engine.transcribe(sides[:, channel]).text)
+            texts["as a call"].append(text_of(word for word in words if word.channel == channel))
+    errors = {system: spoken_errors(references, found) for system, found in texts.items()}
+    rows = [[system, count(e), change(e, errors["greedy"])] for system, e in errors.items()]
+    return {"calls": table(["System", "Errors", "Change"], rows)}
+
+
 def times(study: Study) -> dict[str, str]:
     """With no cache of the encoder's output. Of two turns for each system, the faster counts."""
     rows = []
@@ -238,7 +289,7 @@ def times(study: Study) -> dict[str, str]:
 
 def measure(speech: Path) -> dict[str, str]:
     study, parts = Study(speech), {}
-    for part in (families, peers, adapted, terms, live, times):
+    for part in (families, peers, adapted, terms, live, calls, times):
         parts |= part(study)
     for bench in study.benches.values():
         bench.forget_runs()

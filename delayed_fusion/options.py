@@ -13,6 +13,8 @@ MAX_CHUNK_SECONDS = 120
 MAX_TERMS, MAX_TERM_CHARACTERS, MAX_HOTWORD_CHARACTERS = 5000, 100, 100_000
 MAX_CONTEXT_CHARACTERS = 100_000
 MAX_JSON_BYTES = 2**20
+# Of what other speakers have said, a stream keeps this many words for the LLM.
+MAX_OVERHEARD_WORDS = 200
 # No window is longer. So no more than this of the audio that has been answered still waits for one.
 MAX_WINDOW_SECONDS = 40
 FILE_CHUNK_SECONDS = 10.0

@@ -23,7 +23,7 @@ from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
 from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.repository.loading import load_encoder, load_llm
 from delayed_fusion.repository.manifest import Manifest
-from delayed_fusion.results import Transcript, Update
+from delayed_fusion.results import Transcript, Update, Word
 from delayed_fusion.session import Engine, OnUpdate, Session, SessionState, as_inputs, conclude
 from delayed_fusion.stream_decoder import DecoderFactory, Encoding, EncodingQueue, StreamDecoder
 from delayed_fusion.windowing.window import Cut, Window
@@ -158,9 +158,15 @@ class LocalSession(Session):
         self._score = score
         self._state = SessionState()
 
-    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
+    def send(
+        self,
+        chunk: Piece,
+        last: bool = False,
+        end_turn: bool = False,
+        overheard: Sequence[Word] = (),
+    ) -> Update:
         cut = self.accept(self._state.begin(chunk), last, end_turn)
-        update = drive_one(self.decode(cut), self._score)
+        update = drive_one(self.decode(cut, overheard), self._score)
         self._state.end(last)
         return update
 
@@ -170,8 +176,8 @@ class LocalSession(Session):
         self._encodings.add(cut.windows)
         return cut
 
-    def decode(self, cut: Cut) -> Task[Update]:
-        return self._decoder.decode(cut, self._encodings)
+    def decode(self, cut: Cut, overheard: Sequence[Word]) -> Task[Update]:
+        return self._decoder.decode(cut, self._encodings, overheard)
 
     def close(self) -> None:
         self._state.end(last=True)
@@ -213,7 +219,7 @@ class _Job:
 
     def decode_next(self) -> Task[Update]:
         chunk, cut = self._queue[0]
-        return self._sessions[chunk.lane].decode(cut)
+        return self._sessions[chunk.lane].decode(cut, self._recording.take_overheard(chunk.lane))
 
     def record(self, outcome: Update | DelayedFusionError) -> None:
         if isinstance(outcome, DelayedFusionError):

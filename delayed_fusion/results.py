@@ -26,6 +26,10 @@ class Word:
     confidence: float
     channel: int | None = None
 
+    def shifted(self, seconds: float) -> "Word":
+        start, end = (round(time + seconds, 3) for time in (self.start, self.end))
+        return Word(self.word, start, end, self.confidence, self.channel)
+
 
 @dataclass(frozen=True, slots=True)
 class Alternative:

@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 from delayed_fusion.arrays import Floats
@@ -11,7 +11,7 @@ from delayed_fusion.audio.recording import Audio, Recording
 from delayed_fusion.audio.samples import Piece, as_samples
 from delayed_fusion.errors import AudioError, DelayedFusionError, RequestError
 from delayed_fusion.options import IN_FLIGHT, Options, as_options
-from delayed_fusion.results import Transcript, Update
+from delayed_fusion.results import Transcript, Update, Word
 
 OnUpdate = Callable[[int, Update], object]
 """Called with the index of an input, and each update of it."""
@@ -34,11 +34,18 @@ class Session(Closing):
     """One stream. Closing it before its last chunk drops the words that are not yet final."""
 
     @abstractmethod
-    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
+    def send(
+        self,
+        chunk: Piece,
+        last: bool = False,
+        end_turn: bool = False,
+        overheard: Sequence[Word] = (),
+    ) -> Update:
         """Decode the next mono samples, as an array or as 16-bit PCM bytes, of up to 120 s.
 
         `end_turn` makes all the text so far final, and `last` also ends the stream. After the
-        last chunk, or an error, the session takes no more.
+        last chunk, or an error, the session takes no more. `overheard` are new words of other
+        speakers, with times from this stream's start. The LLM reads them before what follows them.
         """
 
 
@@ -94,7 +101,8 @@ class Engine(Closing):
             for chunk in recording.chunks(audio):
                 if chunk.lane not in sessions:
                     sessions[chunk.lane] = self.session(options)
-                update = sessions[chunk.lane].send(chunk.samples, chunk.last)
+                overheard = recording.take_overheard(chunk.lane)
+                update = sessions[chunk.lane].send(chunk.samples, chunk.last, overheard=overheard)
                 if chunk.last:
                     sessions.pop(chunk.lane).close()
                 yield recording.place(chunk, update)

@@ -77,8 +77,11 @@ class StreamDecoder:
         self._alternatives: tuple[Alternative, ...] = ()
         self._end_of_turn = False
 
-    def decode(self, cut: Cut, encodings: EncodingQueue) -> Task[Update]:
+    def decode(
+        self, cut: Cut, encodings: EncodingQueue, overheard: Iterable[Word] = ()
+    ) -> Task[Update]:
         """The answer to a chunk, whose windows are the next in `encodings`."""
+        self._language.overheard.add(overheard)
         for window in cut.windows:
             yield from self._pass_silence(window.silent_until)
             yield from self._read(window, (yield from encodings.take()))

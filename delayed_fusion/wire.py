@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from delayed_fusion.errors import (
     BusyError,
@@ -17,7 +19,8 @@ from delayed_fusion.errors import (
     ServerError,
     UnavailableError,
 )
-from delayed_fusion.results import Update
+from delayed_fusion.options import MAX_JSON_BYTES, MAX_OVERHEARD_WORDS, MAX_TERM_CHARACTERS
+from delayed_fusion.results import Update, Word
 
 MODEL = "transcribe"
 OUTPUTS = ("TEXT", "PARTIAL", "RESULT")
@@ -26,6 +29,8 @@ SECRET_KEY = "api-key"
 SECRET_HEADER = f"triton-grpc-protocol-{SECRET_KEY}"
 METRIC_PREFIX = "delayed_fusion_"
 
+OVERHEARD = "overheard"
+"""A request's parameter: other speakers' new words, as a JSON list of [word, end in seconds]."""
 ABANDON_OFFSET = -1
 """An OFFSET that ends a stream, and drops the work on it."""
 KEEP_ALIVE_SECONDS = 2
@@ -55,6 +60,8 @@ _TRITON_ERRORS: dict[str, tuple[type[DelayedFusionError], str]] = {
     "protocol is restricted": (RequestError, "the server wants a secret, or another one"),
 }
 _UPDATE = TypeAdapter(Update)
+_Text = Annotated[str, Field(max_length=MAX_TERM_CHARACTERS)]
+_OVERHEARD = TypeAdapter(list[tuple[_Text, FiniteFloat]])
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,22 @@ def unpack_update(outputs: Mapping[str, str]) -> Update:
         "partial": outputs["PARTIAL"],
     }
     return _UPDATE.validate_python(fields)
+
+
+def pack_overheard(words: Sequence[Word]) -> str:
+    newest = words[-MAX_OVERHEARD_WORDS:]
+    return json.dumps([(word.word[:MAX_TERM_CHARACTERS], word.end) for word in newest])
+
+
+def unpack_overheard(text: object) -> list[Word]:
+    with suppress(ValidationError):
+        if isinstance(text, str) and len(text) <= MAX_JSON_BYTES:
+            newest = _OVERHEARD.validate_json(text)[-MAX_OVERHEARD_WORDS:]
+            return [Word(word, end, end, 1.0) for word, end in newest]
+    raise RequestError(
+        f"parameter {OVERHEARD!r} must be a JSON list of [word, end in seconds],"
+        f" with words of up to {MAX_TERM_CHARACTERS} characters"
+    )
 
 
 def pack_error(error: DelayedFusionError) -> str:

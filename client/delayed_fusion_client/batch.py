@@ -38,7 +38,8 @@ class Batch:
             async for chunk in _chunks(recording, audio, merge and not self._options.stream):
                 if chunk.lane not in sessions:
                     await self._open(chunk.beside, sessions)
-                update = await sessions[chunk.lane].send(chunk.samples, chunk.last)
+                heard = recording.take_overheard(chunk.lane)
+                update = await sessions[chunk.lane].send(chunk.samples, chunk.last, overheard=heard)
                 if chunk.last:
                     await sessions.pop(chunk.lane).close()
                 yield recording.place(chunk, update)

@@ -1,13 +1,13 @@
 """The blocking client: the asyncio one, on an event loop in a thread."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from delayed_fusion.audio.recording import Audio
 from delayed_fusion.audio.samples import Piece
 from delayed_fusion.errors import DelayedFusionError
 from delayed_fusion.options import IN_FLIGHT, Options
-from delayed_fusion.results import Transcript, Update
+from delayed_fusion.results import Transcript, Update, Word
 from delayed_fusion.session import Engine, OnUpdate, Session
 from delayed_fusion.wire import Status
 from delayed_fusion_client.aio import (
@@ -76,9 +76,15 @@ class _BlockingSession(Session):
         self._session, self._loop, self._sessions = session, loop, sessions
         sessions.add(session)
 
-    def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
+    def send(
+        self,
+        chunk: Piece,
+        last: bool = False,
+        end_turn: bool = False,
+        overheard: Sequence[Word] = (),
+    ) -> Update:
         try:
-            update = self._loop.run(self._session.send(chunk, last, end_turn))
+            update = self._loop.run(self._session.send(chunk, last, end_turn, overheard))
         except BaseException:
             self.close()
             raise

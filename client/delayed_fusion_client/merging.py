@@ -25,7 +25,8 @@ def merged(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
             held.setdefault(chunk.lane, []).append(chunk)
             is_slow = time.monotonic() - since > _QUICK_SECONDS
-            if chunk.last or is_slow or len(held[chunk.lane]) >= count:
+            # What a channel overhears of another must not depend on the server's speed.
+            if chunk.last or len(chunk.beside) > 1 or is_slow or len(held[chunk.lane]) >= count:
                 yield from _release(held)
                 took, since = time.monotonic() - since, time.monotonic()
                 growth = 2 if took < _QUICK_SECONDS else 0.5 if took > 2 * _QUICK_SECONDS else 1

@@ -68,17 +68,18 @@ class Splice:
         self._stats = self._earlier = Stats()
         self._overlaps = self._in_turn = False
 
+    @property
+    def start_seconds(self) -> float:
+        """Where in the stream the present sequence began."""
+        return self._earlier.audio_seconds
+
     def restart(self, seconds: float) -> None:
         """The next update is from a sequence that began this far into the stream."""
         self._earlier = replace(self._stats, audio_seconds=seconds)
         self._overlaps = bool(self._recent) and seconds < self._recent[-1].end
 
     def __call__(self, update: Update) -> Update:
-        shift = self._earlier.audio_seconds
-        words = [
-            replace(word, start=round(word.start + shift, 3), end=round(word.end + shift, 3))
-            for word in update.words
-        ]
+        words = [word.shifted(self.start_seconds) for word in update.words]
         repeated = 0
         while self._overlaps and repeated < len(words) and self._is_repeat(words[repeated]):
             repeated += 1

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,16 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from delayed_fusion.arrays import Floats
 from delayed_fusion.errors import DeadlineError, DelayedFusionError, ServerError, UnavailableError
 from delayed_fusion.options import Options
-from delayed_fusion.results import Update
-from delayed_fusion.wire import ABANDON_OFFSET, MODEL, OUTPUTS, unpack_error, unpack_update
+from delayed_fusion.results import Update, Word
+from delayed_fusion.wire import (
+    ABANDON_OFFSET,
+    MODEL,
+    OUTPUTS,
+    OVERHEARD,
+    pack_overheard,
+    unpack_error,
+    unpack_update,
+)
 from delayed_fusion_client.connection import Connection
 
 NO_SAMPLES = np.empty(0, np.float32)
@@ -46,7 +54,13 @@ class Sequence:
         self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()
         self._responses: Any = None
 
-    async def send(self, chunk: Floats, last: bool = False, end_turn: bool = False) -> Update:
+    async def send(
+        self,
+        chunk: Floats,
+        last: bool = False,
+        end_turn: bool = False,
+        overheard: Iterable[Word] = (),
+    ) -> Update:
         inputs = [
             tensor("AUDIO", chunk[None]),
             tensor("OFFSET", np.full((1, 1), self._offset, "i8")),
@@ -62,7 +76,9 @@ class Sequence:
                 _outgoing(self._requests), headers=self._headers
             )
         self._offset += len(chunk)
-        flags = {"sequence_id": self._id, "sequence_start": first, "sequence_end": last}
+        flags: _Request = {"sequence_id": self._id, "sequence_start": first, "sequence_end": last}
+        if words := list(overheard):
+            flags["parameters"] = {OVERHEARD: pack_overheard(words)}
         self._requests.put_nowait({"model_name": MODEL, "inputs": inputs, **flags})
         self._is_open, self._awaits_answer = not last, True
         result, error = await self._answer(first)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +15,7 @@ from delayed_fusion.errors import (
     FullError,
     UnavailableError,
 )
-from delayed_fusion.results import Transcript, Update
+from delayed_fusion.results import Transcript, Update, Word
 from delayed_fusion.session import SessionState
 from delayed_fusion.wire import KEEP_ALIVE_SECONDS, QUIET_SECONDS
 from delayed_fusion_client.replay import Splice, Tape
@@ -65,7 +65,13 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def send(self, chunk: Piece, last: bool = False, end_turn: bool = False) -> Update:
+    async def send(
+        self,
+        chunk: Piece,
+        last: bool = False,
+        end_turn: bool = False,
+        overheard: Iterable[Word] = (),
+    ) -> Update:
         """As `Session.send`."""
         samples = self._state.begin(chunk)
         self._tape.record(samples)
@@ -73,7 +79,8 @@ class AsyncSession:
             try:
                 if self._broken:
                     raise self._broken
-                update = await self._sequence.send(samples, last, end_turn)
+                heard = [word.shifted(-self._splice.start_seconds) for word in overheard]
+                update = await self._sequence.send(samples, last, end_turn, heard)
             except _PASSING as error:
                 update = await self._resume(error, last, end_turn)
             self._sent_at, self._broken = time.monotonic(), None

@@ -30,8 +30,7 @@ class Lane:
 
     def _place(self, word: Word) -> Word:
         shift = self.start + self.timeline.shift_at(self.start + word.start)
-        start, end = (round(time + shift, 3) for time in (word.start, word.end))
-        return Word(word.word, start, end, word.confidence, self.channel)
+        return replace(word.shifted(shift), channel=self.channel)
 
 
 class Chunk(NamedTuple):
@@ -83,4 +82,7 @@ class Lanes:
         return chunks + self._end(list(self._chunkers))
 
     def _end(self, lanes: list[Lane]) -> list[Chunk]:
-        return [Chunk(lane, self._chunkers.pop(lane).flush(), True, (lane,)) for lane in lanes]
+        return [
+            Chunk(lane, self._chunkers.pop(lane).flush(), True, tuple(lanes[at:]))
+            for at, lane in enumerate(lanes)
+        ]

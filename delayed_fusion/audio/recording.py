@@ -15,7 +15,7 @@ from delayed_fusion.audio.samples import Bytes, Piece, Pieces
 from delayed_fusion.audio.source import File, Source, open_source
 from delayed_fusion.errors import AudioError, RequestError
 from delayed_fusion.options import SAMPLE_RATE, Options
-from delayed_fusion.results import Stats, Update
+from delayed_fusion.results import Stats, Update, Word
 
 Audio = File | AudioFile | Piece | Iterable[Piece]
 """A file, as a name, an open file or pipe, or bytes. Or mono samples, or pieces as they come."""
@@ -34,6 +34,7 @@ class Recording:
         self._lanes, self._pieces = Lanes(options), Pieces()
         self._speaker: Lane | None = None  # Whose words came last.
         self._work: dict[Lane, Stats] = {}
+        self._overheard: dict[Lane, list[Word]] = {}
         self._ended_work = Stats()
         self._seconds = 0.0
 
@@ -56,12 +57,20 @@ class Recording:
     def flush(self) -> list[Chunk]:
         return self.push(b"") + self._lanes.flush()
 
+    def take_overheard(self, lane: Lane) -> list[Word]:
+        """For a lane's next chunk: what the others have said since its last one."""
+        return self._overheard.pop(lane, [])
+
     def place(self, chunk: Chunk, update: Update) -> Update:
         """With its channel, the recording's times and totals, and a new line for a new speaker."""
         lane, text = chunk.lane, update.text
         if update.words and lane is not self._speaker:
             text = script.new_turn(text, follows_text=bool(self._speaker))
             self._speaker = lane
+        for other in chunk.beside:
+            if other is not lane:
+                heard = (word.shifted(lane.start - other.start) for word in update.words)
+                self._overheard.setdefault(other, []).extend(heard)
         self._work[lane] = update.stats
         total = sum(self._work.values(), self._ended_work)
         if chunk.last:

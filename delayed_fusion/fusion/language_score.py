@@ -7,6 +7,7 @@ from delayed_fusion import script
 from delayed_fusion.fusion.beam import Prefix
 from delayed_fusion.fusion.doubt import Doubt
 from delayed_fusion.fusion.fluency import fluent
+from delayed_fusion.fusion.overheard import Overheard
 from delayed_fusion.fusion.task import Task
 from delayed_fusion.fusion.text_scorer import TextScorer
 from delayed_fusion.llm.tokenizer import Tokenizer
@@ -45,7 +46,7 @@ class LanguageScore:
         terms: TermList = NO_TERMS,
     ) -> None:
         self.terms = terms
-        self.doubt = Doubt()
+        self.doubt, self.overheard = Doubt(), Overheard()
         self._options = options
         self._scorer = None
         self._has_a_say, self._weight = True, options.lm_weight
@@ -103,6 +104,10 @@ class LanguageScore:
         if self._scorer and (words := fluent(final, self._last_final)):
             self._scorer.commit(words)
             self._last_final, self._fluent_texts = words[-1], {}
+
+    def read_overheard(self, until_seconds: float) -> None:
+        """Others' words up to a time become context. No word may be undecided."""
+        self.commit(self.overheard.take(until_seconds))
 
     @property
     def _word_bonus(self) -> float:

@@ -102,7 +102,7 @@ class BeamSearchModel:
             slot.write(chunks_taken=cut.index + 1)
             self._replies.append(chunk_reply := _ChunkReply(reply, slot, cut.index))
             answer = partial(self._answer, chunk_reply, message)
-            self._scheduler.submit(Chunk(slot, cut, message.options, answer))
+            self._scheduler.submit(Chunk(slot, cut, message.options, message.overheard, answer))
 
     def finalize(self) -> None:
         self._scheduler.close()

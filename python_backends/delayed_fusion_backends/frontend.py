@@ -8,7 +8,9 @@ from collections.abc import Mapping
 
 from delayed_fusion.errors import BusyError, DelayedFusionError, ExpiredError, ModelError
 from delayed_fusion.repository.manifest import FORMAT_VERSION, Manifest
+from delayed_fusion.results import Word
 from delayed_fusion.windowing.window import Cut
+from delayed_fusion.wire import OVERHEARD, unpack_overheard
 from delayed_fusion_backends import metrics
 from delayed_fusion_backends.admission import Admission
 from delayed_fusion_backends.background import start_thread
@@ -23,6 +25,7 @@ from delayed_fusion_backends.tensors import (
     bytes_tensor,
     ends,
     own_board,
+    parameter,
     refuse,
     repository_of,
     respond,
@@ -85,7 +88,8 @@ class FrontendModel:
         self._counts.add(chunks_received=1)
         self._has_news |= starts(request) or ends(request)
         try:
-            return self._respond(*self._push(request))
+            overheard = unpack_overheard(parameter(request, OVERHEARD) or "[]")
+            return self._respond(*self._push(request), overheard)
         except DelayedFusionError as error:
             self._streams.fail(request.correlation_id(), error)
             refused = starts(request) and isinstance(error, BusyError)
@@ -105,7 +109,7 @@ class FrontendModel:
         self._counts.add(audio_seconds=len(chunk) / stream.options.sample_rate)
         return stream, cut
 
-    def _respond(self, stream: Stream, cut: Cut) -> Response:
+    def _respond(self, stream: Stream, cut: Cut, overheard: list[Word]) -> Response:
         slot = stream.slot
         message, samples = pack_cut(
             cut,
@@ -113,6 +117,7 @@ class FrontendModel:
             slot=slot.index,
             ticket=slot.ticket,
             options=None if cut.index else stream.options,
+            overheard=overheard,
             made_at=time.time(),
         )
         return respond(CUT=bytes_tensor(message), SAMPLES=samples[None])

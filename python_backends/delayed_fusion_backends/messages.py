@@ -13,6 +13,7 @@ from delayed_fusion.arrays import Float64s, Floats, Int32s, Ints
 from delayed_fusion.errors import DelayedFusionError, ModelError, RequestError
 from delayed_fusion.llm.request import ScoreRequest, Scores
 from delayed_fusion.options import Options
+from delayed_fusion.results import Word
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion.wire import MODEL, pack_error, unpack_error
 
@@ -29,6 +30,7 @@ class CutMessage(BaseModel):
     slot: int
     ticket: int
     options: Options | None
+    overheard: list[Word]
     made_at: float
     cut: tuple[int, int, int, bool, bool]
     windows: list[tuple[int, int, int, bool, bool, int]]

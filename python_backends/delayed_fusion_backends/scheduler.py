@@ -18,7 +18,7 @@ from delayed_fusion.fusion.driver import ask
 from delayed_fusion.fusion.task import Running, Task
 from delayed_fusion.llm.request import ScoreFunction, ScoreRequest, Scores
 from delayed_fusion.options import Options
-from delayed_fusion.results import Update
+from delayed_fusion.results import Update, Word
 from delayed_fusion.stream_decoder import DecoderFactory, Encoding, EncodingQueue, StreamDecoder
 from delayed_fusion.windowing.window import Cut, Window
 from delayed_fusion_backends.background import start_thread
@@ -47,6 +47,7 @@ class Chunk:
     slot: Slot
     cut: Cut
     options: Options | None
+    overheard: Sequence[Word]
     reply: Callable[[Update | DelayedFusionError, bool], object]
 
     @property
@@ -206,17 +207,17 @@ class Scheduler:
 
     def _start_chunk(self, stream: _Stream) -> None:
         now = time.monotonic()
-        stream.task = Running(self._decode(stream, stream.chunks[0].cut))
+        stream.task = Running(self._decode(stream, stream.chunks[0]))
         stream.timed_from = now if stream.is_urgent(now) else None
         self._ready[stream] = None
 
-    def _decode(self, stream: _Stream, cut: Cut) -> Task[Update]:
+    def _decode(self, stream: _Stream, chunk: Chunk) -> Task[Update]:
         has_terms = stream.options.hotwords or stream.options.context
         if not stream.decoder and has_terms:  # A long list takes long to compile.
             yield (opening := self._opener.submit(self._decoders.open, stream.options))
             stream.decoder, stream.timed_from = opening.result(), None
         stream.decoder = stream.decoder or self._decoders.open(stream.options)
-        return (yield from stream.decoder.decode(cut, stream.encodings))
+        return (yield from stream.decoder.decode(chunk.cut, stream.encodings, chunk.overheard))
 
     def _finish_chunk(self, stream: _Stream, result: Update | DelayedFusionError) -> None:
         if isinstance(result, DelayedFusionError):

@@ -1,5 +1,6 @@
 """Reading Triton's requests and writing its responses."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from delayed_fusion.errors import DelayedFusionError
+from delayed_fusion.errors import DelayedFusionError, RequestError
 from delayed_fusion.wire import grpc_status, pack_error
 from delayed_fusion_backends.board import Board
 
@@ -46,6 +47,14 @@ def scalar(request: Request, name: str) -> Any:
     """An input with one element, or None if it is optional and absent."""
     tensor = triton.get_input_tensor_by_name(request, name)
     return None if tensor is None else tensor.as_numpy().item()
+
+
+def parameter(request: Request, name: str) -> Any:
+    """One of the request's own parameters, or None."""
+    try:
+        return json.loads(request.parameters() or "{}").get(name)
+    except ValueError:
+        raise RequestError("the request's parameters are not valid text") from None
 
 
 def starts(request: Request) -> bool:

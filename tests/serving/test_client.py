@@ -65,3 +65,20 @@ def test_a_call_is_the_same_as_in_this_process(client, recognizer, tmp_path):
     assert {word.channel for word in expected.words} == {0, 1}
     assert client.transcribe(call, options).words == expected.words
     assert Transcript.join(client.updates(call, options)).text == expected.text
+
+
+def test_each_side_of_a_call_reads_the_other(client, recognizer, tmp_path):
+    answer = delayed(CLIPS[3], 11)
+    call, options = write(tmp_path / "call.flac", together(CLIPS[1], answer)), Options(nbest=2)
+    alone = recognizer.transcribe(answer, options).alternatives[0]
+    here, stepwise, there = (
+        next(a for a in transcript.alternatives if a.channel == 1)
+        for transcript in (
+            recognizer.transcribe(call, options),
+            Transcript.join(recognizer.updates(call, options)),
+            client.transcribe(call, options),
+        )
+    )
+    assert here.text == there.text == alone.text
+    assert here.llm > alone.llm + 2  # Both sentences are about one man.
+    assert [stepwise.llm, there.llm] == pytest.approx([here.llm] * 2, abs=0.5)

@@ -5,7 +5,7 @@ from delayed_fusion.acoustic.greedy import greedy_text
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.fusion.language_score import LanguageScore
 from delayed_fusion.fusion.task import Task
-from delayed_fusion.options import Options
+from delayed_fusion.options import SAMPLE_RATE, Options
 from delayed_fusion.search.ctc.spec import ENCODER
 from delayed_fusion.search.joint.attention import AttentionDecoder
 from delayed_fusion.search.joint.search import JointSearch
@@ -25,7 +25,7 @@ class SegmentReader:
         language: LanguageScore,
     ) -> None:
         self._search = JointSearch(spec.vocabulary, decoder, options, language, spec.frame_seconds)
-        self._spec = spec
+        self._spec, self._language = spec, language
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
         size, frames = self._spec.frame_samples, Frames.of(encoded[ENCODER])
@@ -35,6 +35,8 @@ class SegmentReader:
                 encoded[ATTENTION_ENCODER],
                 frames[:trusted].dense(len(vocabulary)),
             )
+            # A segment starts with up to a second of the silence in which the other spoke.
+            self._language.read_overheard(window.start / SAMPLE_RATE + 1)
             yield from self._search.decode(
                 log_probs, memory, window.start // size, window.ends_turn
             )
