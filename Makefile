@@ -29,7 +29,7 @@ demo: install
 	$(BIN)/python examples/demo.py samples/synthesized-faucet.flac
 
 # A server refuses live streams that it cannot keep up with, so these need the cores to themselves.
-ALONE := tests/serving tests/cli/test_perf.py tests/test_benchmarks.py
+ALONE := tests/serving tests/gateway tests/cli/test_perf.py tests/test_benchmarks.py
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
 	$(BIN)/pytest $(ALONE)

@@ -166,3 +166,8 @@ def text_of(words: Iterable[Word]) -> str:
 def lines_of(words: Iterable[Word]) -> str:
     """With each turn on a line."""
     return script.TURN_SEPARATOR.join(map(text_of, turns(words)))
+
+
+def document_of(words: Iterable[Word]) -> str:
+    """As a text file: in paragraphs."""
+    return "\n\n".join(map(lines_of, paragraphs(words))) + "\n"

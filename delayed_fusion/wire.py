@@ -78,12 +78,16 @@ class Status:
     """The answer of the `status` model, as JSON.
 
     `fingerprint` changes with the models and their default options. `live_load` is the share of
-    the encoder that live streams have reserved. `work` is by the model's name.
+    the encoder that live streams have reserved. `work` is by the model's name. `asr` and `llm` are
+    the checkpoints' names, and `languages` the ISO 639-1 codes of the first, if they are known.
     """
 
     fingerprint: str
     live_load: float
     work: dict[str, Work]
+    asr: str = "delayed-fusion"
+    llm: str | None = None
+    languages: tuple[str, ...] = ()
 
 
 STATUS = TypeAdapter(Status)

@@ -40,6 +40,7 @@ LAYERS = [
     "recognizer",
     "evaluation",
     "delayed_fusion_client",
+    "delayed_fusion_gateway",
     "delayed_fusion_backends",
     "delayed_fusion_export",
     "delayed_fusion_cli",

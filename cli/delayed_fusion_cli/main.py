@@ -13,6 +13,7 @@ from delayed_fusion_cli.adapt import adapt
 from delayed_fusion_cli.console import complain
 from delayed_fusion_cli.evaluate import evaluate
 from delayed_fusion_cli.export import export
+from delayed_fusion_cli.gateway import gateway
 from delayed_fusion_cli.perf import perf
 from delayed_fusion_cli.serve import serve
 from delayed_fusion_cli.train_nlm import train_nlm
@@ -27,7 +28,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (transcribe, export, upgrade, serve, evaluate, tune, perf, adapt, train_nlm):
+_COMMANDS = transcribe, export, upgrade, serve, gateway, evaluate, tune, perf, adapt, train_nlm
+for command in _COMMANDS:
     app.command()(command)
 
 
@@ -68,6 +70,6 @@ def main() -> None:
 
 def _remedy(command: str) -> str:
     """pip finds the extras of the installed package, however that was installed."""
-    extra = "server" if command in ("serve", "perf") else "local"
+    extra = {"serve": "server", "perf": "server", "gateway": "gateway"}.get(command, "local")
     instead = ", or use a server's --url" if command in ("transcribe", "evaluate") else ""
     return f"run pip install 'delayed-fusion[{extra}]'{instead}"

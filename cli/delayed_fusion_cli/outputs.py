@@ -9,7 +9,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Literal
 
-from delayed_fusion.results import Transcript, lines_of, paragraphs
+from delayed_fusion.results import Transcript, document_of
 from delayed_fusion.text.subtitles import subtitles
 
 Format = Literal["text", "json", "srt", "vtt"]
@@ -17,7 +17,7 @@ Format = Literal["text", "json", "srt", "vtt"]
 
 def render(name: str, result: Transcript, format_: Format, error: Exception | None = None) -> str:
     if format_ == "text":
-        return "\n\n".join(map(lines_of, paragraphs(result.words))) + "\n"
+        return document_of(result.words)
     if format_ == "json":
         fault = {"error": str(error)} if error else {}
         return json.dumps({"file": name, **asdict(result), **fault}) + "\n"

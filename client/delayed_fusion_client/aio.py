@@ -14,15 +14,16 @@ from delayed_fusion.errors import DelayedFusionError, UnavailableError
 from delayed_fusion.options import IN_FLIGHT, Options, as_options
 from delayed_fusion.results import Transcript, Update
 from delayed_fusion.session import OnUpdate, as_inputs, conclude, live
-from delayed_fusion.wire import STATUS, STATUS_MODEL, Status, unpack_error
+from delayed_fusion.wire import QUIET_SECONDS, STATUS, STATUS_MODEL, Status, unpack_error
 from delayed_fusion_client.batch import AsyncAudio, Batch
 from delayed_fusion_client.connection import Connection
 from delayed_fusion_client.sequence import Sequence, tensor
-from delayed_fusion_client.session import AsyncSession
+from delayed_fusion_client.session import AsyncSession, Patience
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_TIMEOUT = 100.0
 DEFAULT_RESUME_SECONDS = 30.0
+DEFAULT_ROOM_SECONDS = QUIET_SECONDS + 2  # By then, any idle stream has given way.
 
 Result = Transcript | DelayedFusionError
 
@@ -30,7 +31,8 @@ Result = Transcript | DelayedFusionError
 class AsyncClient:
     """Has the methods of `Engine`, for asyncio. `timeout` is for the answer to each chunk.
 
-    A stream that loses its server tries for `resume_seconds` to go on where it was.
+    A stream that loses its server tries for `resume_seconds` to go on where it was. A new one
+    waits for up to `room_seconds` if the server is full.
     """
 
     def __init__(
@@ -38,10 +40,11 @@ class AsyncClient:
         server: str | Connection = DEFAULT_URL,
         timeout: float = DEFAULT_TIMEOUT,
         resume_seconds: float = DEFAULT_RESUME_SECONDS,
+        room_seconds: float = DEFAULT_ROOM_SECONDS,
     ) -> None:
         self._connection = Connection(server) if isinstance(server, str) else server
         self._timeout = timeout
-        self._resume_seconds = resume_seconds
+        self._patience = Patience(resume_seconds, room_seconds)
         self._triton: InferenceServerClient | None = None
 
     async def __aenter__(self) -> Self:
@@ -137,4 +140,4 @@ class AsyncClient:
     def _session(self, options: Options, others_run: Callable[[], bool]) -> AsyncSession:
         start = partial(Sequence, self._connection, options, self._timeout)
         first = start(self._channel())
-        return AsyncSession(first, start, options.sample_rate, self._resume_seconds, others_run)
+        return AsyncSession(first, start, options.sample_rate, self._patience, others_run)

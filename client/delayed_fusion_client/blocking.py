@@ -12,6 +12,7 @@ from delayed_fusion.session import Engine, OnUpdate, Session
 from delayed_fusion.wire import Status
 from delayed_fusion_client.aio import (
     DEFAULT_RESUME_SECONDS,
+    DEFAULT_ROOM_SECONDS,
     DEFAULT_TIMEOUT,
     DEFAULT_URL,
     AsyncClient,
@@ -29,8 +30,9 @@ class Client(Engine):
         server: str | Connection = DEFAULT_URL,
         timeout: float = DEFAULT_TIMEOUT,
         resume_seconds: float = DEFAULT_RESUME_SECONDS,
+        room_seconds: float = DEFAULT_ROOM_SECONDS,
     ) -> None:
-        self._client = AsyncClient(server, timeout, resume_seconds)
+        self._client = AsyncClient(server, timeout, resume_seconds, room_seconds)
         self._loop = LoopThread()
         self._sessions: set[AsyncSession] = set()
 

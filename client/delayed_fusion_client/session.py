@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from delayed_fusion.audio.samples import Piece
 from delayed_fusion.errors import (
@@ -17,21 +17,27 @@ from delayed_fusion.errors import (
 )
 from delayed_fusion.results import Transcript, Update, Word
 from delayed_fusion.session import SessionState
-from delayed_fusion.wire import KEEP_ALIVE_SECONDS, QUIET_SECONDS
+from delayed_fusion.wire import KEEP_ALIVE_SECONDS
 from delayed_fusion_client.replay import Splice, Tape
 from delayed_fusion_client.sequence import NO_SAMPLES, Sequence
 
-# The errors that a new sequence may get past, and for how long a stream that has had no answer
-# yet tries. A busy replica says no, but its neighbour may not; a full one may soon have room.
-_FIRST_PATIENCE_SECONDS: dict[type[DelayedFusionError], float] = {
-    UnavailableError: 0.2,
-    BusyError: 1.2,
-    FullError: QUIET_SECONDS + 2,
-    DeadlineError: 0,
-    ExpiredError: 0,
-}
-_PASSING = tuple(_FIRST_PATIENCE_SECONDS)
+# The errors that a new sequence may get past.
+_PASSING = UnavailableError, BusyError, DeadlineError, ExpiredError
+# For how long a stream that has had no answer yet tries. A busy replica's neighbour may have room.
+_FIRST_SECONDS: dict[type[DelayedFusionError], float] = {UnavailableError: 0.2, BusyError: 1.2}
 _RETRY_SECONDS, _QUEUED_RETRY_SECONDS = 0.1, 0.5
+
+
+class Patience(NamedTuple):
+    resume_seconds: float
+    room_seconds: float
+
+    def seconds(self, error: DelayedFusionError, was_answered: bool) -> float:
+        """For how long a stream tries to get past an error."""
+        if was_answered:
+            return self.resume_seconds
+        first = _FIRST_SECONDS | {FullError: self.room_seconds}
+        return min(self.resume_seconds, first.get(type(error), 0))
 
 
 class AsyncSession:
@@ -46,13 +52,13 @@ class AsyncSession:
         first: Sequence,
         reopen: Callable[[], Sequence],
         sample_rate: int,
-        resume_seconds: float,
+        patience: Patience,
         others_run: Callable[[], bool],
     ) -> None:
         self.is_running = False
         """The server has taken the stream, and is answering it."""
         self._sequence, self._reopen = first, reopen
-        self._resume_seconds, self._others_run = resume_seconds, others_run
+        self._patience, self._others_run = patience, others_run
         self._state, self._tape, self._splice = SessionState(), Tape(sample_rate), Splice()
         self._lock = asyncio.Lock()  # For the one chunk in flight.
         self._sent_at = 0.0
@@ -119,7 +125,7 @@ class AsyncSession:
         while True:
             if queued := isinstance(error, BusyError) and self._others_run():
                 since = time.monotonic()
-            elif time.monotonic() - since >= self._patience(error):
+            elif time.monotonic() - since >= self._patience.seconds(error, bool(self._keeper)):
                 raise error
             await self._sequence.close()
             await asyncio.sleep(_QUEUED_RETRY_SECONDS if queued else _RETRY_SECONDS)
@@ -128,11 +134,6 @@ class AsyncSession:
                 return await self._replay(last, end_turn)
             except _PASSING as again:
                 error = again
-
-    def _patience(self, error: DelayedFusionError) -> float:
-        if self._keeper:  # The stream has been answered before.
-            return self._resume_seconds
-        return min(self._resume_seconds, _FIRST_PATIENCE_SECONDS[type(error)])
 
     async def _replay(self, last: bool, end_turn: bool) -> Update:
         *earlier, newest = self._tape.replay()

@@ -25,6 +25,15 @@ class Chunker:
         self._held: list[Floats] = []  # The samples from `_start` to `_received`.
         self._start = self._received = 0
 
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._detector and self._detector.is_paused)
+
+    @property
+    def sound_began(self) -> int:
+        """The position at which the last pause ended."""
+        return self._detector.sound_began if self._detector else 0
+
     def push(self, samples: Floats) -> list[Floats]:
         """The chunks that `samples` complete."""
         self._held.append(samples)
@@ -34,12 +43,13 @@ class Chunker:
         if not (ends := [end - self._start for end in sorted(set(self._ends()))]):
             return []
         *complete, rest = np.split(self.flush(), ends)
-        self._held, self._start = [rest], self._start + ends[-1]
+        self._held, self._start = [rest], self._received - len(rest)
         return complete
 
     def flush(self) -> Floats:
-        """The last chunk, which may be empty."""
-        return np.concatenate([np.empty(0, np.float32), *self._held])
+        """All that is held, as a chunk that may be empty. More audio may follow it."""
+        held, self._held, self._start = self._held, [], self._received
+        return np.concatenate([np.empty(0, np.float32), *held])
 
     def _ends(self) -> Iterator[int]:
         while (end := math.ceil(round((self._steps + 1) * self._step, 3))) <= self._received:

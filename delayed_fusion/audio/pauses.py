@@ -27,9 +27,15 @@ class PauseDetector:
         self._pause_blocks = round((pause_seconds + _MARGIN_SECONDS) * sample_rate / self._block)
         self._rest = np.empty(0, np.float32)
         self._position = 0
+        self.sound_began = 0
+        """The position at which the last pause ended."""
         self._speech_level, self._noise_level = 0.0, np.inf
         self._quiet_blocks = self._pause_blocks  # Quiet at the start is no pause.
         self._recent = [self._quiet_blocks]  # Before the last push, and after each block.
+
+    @property
+    def is_paused(self) -> bool:
+        return self._quiet_blocks >= self._pause_blocks
 
     def push(self, samples: Floats) -> list[int]:
         """Each position in the stream, in samples, at which a pause has become long enough."""
@@ -43,8 +49,10 @@ class PauseDetector:
             energies = np.einsum("ij,ij->i", blocks, blocks) / np.float32(self._block)
         pauses, self._recent = [], [self._quiet_blocks]
         for energy in energies.tolist():
+            if not (is_quiet := self._is_quiet(energy)) and self.is_paused:
+                self.sound_began = self._position
             self._position += self._block
-            self._quiet_blocks = self._quiet_blocks + 1 if self._is_quiet(energy) else 0
+            self._quiet_blocks = self._quiet_blocks + 1 if is_quiet else 0
             self._recent.append(self._quiet_blocks)
             if self._quiet_blocks == self._pause_blocks:
                 pauses.append(self._position)

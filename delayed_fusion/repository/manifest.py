@@ -21,7 +21,7 @@ FORMAT_VERSION = 5
 
 
 class Manifest(BaseModel, frozen=True):
-    """Data alone. `sources` records where each model came from, and is never read.
+    """Data alone. `sources` records where each model came from, and nothing is loaded by it.
 
     A request's options stand over `defaults`, which the operator gave, and those over `tuned`.
     """

@@ -86,6 +86,11 @@ class ModelSpec(BaseModel, ABC):
     def load(self, folder: Path) -> SearchFactory:
         """Open the search's own files in `folder`, and compile what it needs."""
 
+    @property
+    def languages(self) -> tuple[str, ...]:
+        """The ISO 639-1 codes of those that it hears, or none if they are not known."""
+        return ()
+
     def live_window_seconds(self, options: Options) -> float:
         """The usual length of a live window in unbroken speech."""
         return Context().window_seconds(options)

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 from typing import Literal, NamedTuple
 
 from delayed_fusion.results import TURN_PAUSE_SECONDS, Word, text_of
@@ -34,6 +35,11 @@ def subtitles(words: Iterable[Word], kind: Literal["srt", "vtt"]) -> Iterator[st
 
 def cues(words: Iterable[Word]) -> Iterator[Cue]:
     """In order of their starts. Each is of one channel, so two overlap where their speakers do."""
+    return starmap(_cue, cue_words(words))
+
+
+def cue_words(words: Iterable[Word]) -> Iterator[tuple[list[Word], Word | None]]:
+    """The words of each cue, and the first word of the cue that follows it."""
     growing: dict[int | None, list[Word]] = {}
     complete: list[list[Word]] = []
     for word in words:
@@ -51,13 +57,15 @@ def cues(words: Iterable[Word]) -> Iterator[Cue]:
     yield from _take_due([*complete, *growing.values()], None)
 
 
-def _take_due(complete: list[list[Word]], next_word: Word | None) -> Iterator[Cue]:
+def _take_due(
+    complete: list[list[Word]], next_word: Word | None
+) -> Iterator[tuple[list[Word], Word | None]]:
     """Those that start before `next_word`, which is the first of a cue that may still grow."""
     complete.sort(key=lambda words: words[0].start)
     while complete and (not next_word or complete[0][0].start <= next_word.start):
         words = complete.pop(0)
         firsts = [cue[0] for cue in complete[:1]] + ([next_word] if next_word else [])
-        yield _cue(words, min(firsts, key=_start, default=None))
+        yield words, min(firsts, key=_start, default=None)
 
 
 def _start(word: Word) -> float:

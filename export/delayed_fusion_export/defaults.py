@@ -1,25 +1,24 @@
 """The decoding options that an export starts from."""
 
+from delayed_fusion.acoustic.checkpoints import GRANITE, PARAKEET, WAV2VEC2
 from delayed_fusion.acoustic.context import Context
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.options import Options
 from delayed_fusion.search.ctc.spec import CtcSpec
 
-# Each checkpoint's fingerprint, by which a copy in a folder is known too.
-_GRANITE, _PARAKEET, _WAV2VEC2 = "1a123d6f7b7aa05a", "e7ef10cff0240d48", "096f56f9a4f31533"
 _TUNED = {
-    _GRANITE: Options(
+    GRANITE: Options(
         beam=12, margin=4.0, lm_weight=0.45, doubt_share=0.6, word_bonus=1.8, letter_bonus=0.22
     ),
-    _PARAKEET: Options(
+    PARAKEET: Options(
         beam=8, margin=4.0, lm_weight=0.3, doubt_share=0.6, word_bonus=0.15, letter_bonus=0.25
     ),
-    _WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.8, letter_bonus=0.1),
+    WAV2VEC2: Options(beam=32, margin=7.0, lm_weight=0.5, word_bonus=1.8, letter_bonus=0.1),
 }
-_TUNED_CONTEXT = {_GRANITE: Context(left=(1.2, 2.4), lookahead=0.35, lead_in_frames=2)}
+_TUNED_CONTEXT = {GRANITE: Context(left=(1.2, 2.4), lookahead=0.35, lead_in_frames=2)}
 _TUNED_NLM = {
-    _PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
-    _WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),
+    PARAKEET: Options(nlm_weight=0.15, nlm_bonus=0.4),
+    WAV2VEC2: Options(nlm_weight=0.3, nlm_bonus=0.35),
 }
 _TUNED_BY_KIND = {
     "joint": Options(

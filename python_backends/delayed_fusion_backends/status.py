@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from delayed_fusion.repository.layout import LLM, MANIFEST, SEARCH
+from delayed_fusion.repository.manifest import Manifest
 from delayed_fusion.wire import STATUS, Status
 from delayed_fusion_backends.tensors import (
     Request,
@@ -20,10 +22,18 @@ from delayed_fusion_backends.tensors import (
 class StatusModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self._board = own_board()
-        self._fingerprint = _fingerprint(repository_of(arguments))
+        manifest = Manifest.read(repository := repository_of(arguments))
+        names = {
+            kind: Path(source).name if Path(source).is_absolute() else source  # No folder is told.
+            for kind, source in manifest.sources.items()
+            if kind in ("asr", "llm")
+        }
+        self._idle = Status(
+            _fingerprint(repository), 0, {}, **names, languages=manifest.model.languages
+        )
 
     def execute(self, requests: list[Request]) -> list[Response]:
-        status = Status(self._fingerprint, self._board.live_load(), self._board.work())
+        status = replace(self._idle, live_load=self._board.live_load(), work=self._board.work())
         return [respond(STATUS=text_tensor(STATUS.dump_json(status).decode())) for _ in requests]
 
 

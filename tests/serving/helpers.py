@@ -80,7 +80,8 @@ def serve(repository, *flags, **settings):
         [*COMMAND, "serve", repository, *ANY_PORTS, *flags], **pipes, **settings
     ) as process:
         try:
-            yield process, re.match(r"Ready: gRPC on (\S+),", process.stdout.readline())[1]
+            process.ready = process.stdout.readline()
+            yield process, re.match(r"Ready: gRPC on (\S+),", process.ready)[1]
         finally:
             process.terminate()
 

@@ -1,7 +1,6 @@
 """The three ports of a `tritonserver`, and what its launcher asks of them over HTTP."""
 
 import json
-import os
 import socket
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
@@ -11,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from delayed_fusion.errors import ServerError
 from delayed_fusion.wire import METRIC_PREFIX
+from delayed_fusion_cli.listening import cannot_listen
 from delayed_fusion_cli.triton.security import Security
 from delayed_fusion_export.configs import write_texts
 
@@ -119,7 +119,5 @@ def _claim(held: ExitStack, address: Address, purpose: str) -> Address:
     try:
         claim.bind(address)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        where = f"{address[0]}:{address[1]} (--{purpose}-port)"
-        raise ServerError(f"cannot listen on {where}: {cause}") from None
+        raise cannot_listen(*address, f"--{purpose}-port", error) from None
     return address[0], claim.getsockname()[1]

@@ -159,11 +159,17 @@ async def _failing_with_triton(context: Any) -> AsyncIterator[None]:
 
 
 async def relay(
-    public: str, inner: str, certificate: str | None, key: str | None, shared: bool
+    public: str,
+    inner: str,
+    certificate: str | None,
+    key: str | None,
+    shared: bool,
+    local: str | None,
 ) -> None:
     """Listen on `public`, say so on stdout, and return when Triton has gone from `inner`.
 
-    Other relays listen there too if the port is `shared`.
+    Other relays listen there too if the port is `shared`. `local` is a private socket as well,
+    with no TLS.
     """
     options = [*_SERVER, ("grpc.so_reuseport", int(shared))]
     async with grpc.aio.insecure_channel(inner, _CHANNEL) as triton:
@@ -173,6 +179,8 @@ async def relay(
             server.add_secure_port(public, grpc.ssl_server_credentials([pair]))
         else:
             server.add_insecure_port(public)
+        if local:
+            server.add_insecure_port(local)
         await asyncio.wait_for(triton.channel_ready(), _CONNECT_SECONDS)
         await server.start()
         print(flush=True)

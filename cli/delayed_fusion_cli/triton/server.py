@@ -48,10 +48,16 @@ _POLL_SECONDS = 0.1
 _READINESS_NOISE = re.compile(f"'{READINESS_MODEL}'|Failed to set config modification time")
 
 
+def stop_with_parent() -> Callable[[], object]:
+    """What a child runs first, so that it stops even if we are killed outright."""
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 class Server:
     """Entering it waits until every model is loaded and warm. A port of 0 picks a free one.
 
-    Triton is given links to the repository's files, so it writes nothing there.
+    Triton is given links to the repository's files, so it writes nothing there. With `has_gateway`,
+    `local_url` takes gRPC with no TLS, as the certificate need not be for a local name.
     """
 
     def __init__(
@@ -64,6 +70,7 @@ class Server:
         security: Security | None = None,
         hang_seconds: float = DEFAULT_HANG_SECONDS,
         find_triton: Callable[[Path], Installation] = find_triton,
+        has_gateway: bool = False,
     ) -> None:
         deployment = Manifest.read(repository).deployment
         self._backend, self._relays = deployment.backend, deployment.frontend_instances
@@ -74,6 +81,8 @@ class Server:
         self._endpoints = Endpoints(host, ports, self._security)
         public = self._endpoints.public.values()
         self.url, self.http_url, self.metrics_url = (f"{host}:{port}" for host, port in public)
+        self.local_url = self.url.replace("0.0.0.0", LOOPBACK)
+        self._needs_local_socket = has_gateway and bool(self._security.certificate)
         self.log: deque[str] = deque(maxlen=200)
         self._shared_memory_prefix = f"delayed_fusion_{secrets.token_hex(6)}_"
         self._echo = False
@@ -84,9 +93,12 @@ class Server:
             scratch = Path(cleanup.enter_context(TemporaryDirectory()))
             triton = self._find_triton(scratch)
             inner_grpc = None
-            if triton.needs_grpc_relay:  # A socket in a private folder, whose path must be short.
+            if triton.needs_grpc_relay or self._needs_local_socket:
+                # Sockets in a private folder, whose path must be short.
                 private = cleanup.enter_context(TemporaryDirectory(dir="/tmp"))
                 inner_grpc = f"unix:{private}/grpc", 1
+                if self._needs_local_socket:
+                    self.local_url = f"unix:{private}/local"
             command = self._command(triton, scratch / "repository", inner_grpc)
             self._start(command, triton.environment)
             cleanup.callback(self._stop)
@@ -107,11 +119,13 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def watch(self) -> None:
+    def watch(self, meanwhile: Callable[[], object] | None = None) -> None:
         """Pass on the server's warnings for as long as it is whole. That ends in an error."""
         self._echo = True
         while True:
             self._pause()
+            if meanwhile:
+                meanwhile()
 
     def drain(self, seconds: float) -> bool:
         """Refuse new streams, and say whether the active ones ended within `seconds`."""
@@ -166,8 +180,7 @@ class Server:
         self.process = start_privately(
             command,
             environment,
-            # If we are killed outright, the server still stops.
-            partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM),
+            stop_with_parent(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -181,9 +194,10 @@ class Server:
     def _relay_grpc(self, inner: Address, cleanup: ExitStack) -> dict[str, psutil.Process]:
         """One relay for each frontend. The kernel deals the clients' connections out to them."""
         tls = [file and str(file) for file in (self._security.certificate, self._security.key)]
-        arguments = json.dumps([self.url, "{}:{}".format(*inner), *tls, self._relays > 1])
-        command, relays = [sys.executable, "-Pm", grpc_relay.__name__, arguments], {}
+        arguments, relays = [self.url, "{}:{}".format(*inner), *tls, self._relays > 1], {}
         for number in range(self._relays):
+            local = self.local_url if self._needs_local_socket and not number else None
+            command = [sys.executable, "-Pm", grpc_relay.__name__, json.dumps([*arguments, local])]
             relay = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
             relays[f"grpc_relay_{number}"] = cleanup.enter_context(relay)
             cleanup.callback(relay.kill)

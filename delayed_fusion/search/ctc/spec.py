@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from delayed_fusion.acoustic.checkpoints import LANGUAGES
 from delayed_fusion.acoustic.spec import AcousticSpec
 from delayed_fusion.acoustic.vocabulary import Vocabulary
 from delayed_fusion.arrays import Floats
@@ -41,6 +42,10 @@ class CtcSpec(ModelSpec):
     @property
     def encoders(self) -> dict[str, EncoderShape]:
         return {ENCODER: encoder_shape(self.acoustic)}
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return LANGUAGES.get(self.acoustic.fingerprint, ())
 
     def check(self, options: Options) -> None:
         if options.ctc_weight < 1:

@@ -1,0 +1,1 @@
+"""The Realtime transcription WebSocket: events -> `buffer` -> the server -> `items` -> events."""
