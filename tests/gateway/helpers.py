@@ -19,7 +19,7 @@ TWO_TURNS = np.concatenate([silence(1), CLIPS[1], silence(2), CLIPS[3], silence(
 @contextmanager
 def gateway(url, *flags, **settings):
     """Its `process`, its `url`, and a function that gives its `log`."""
-    command = [*COMMAND, "gateway", "--url", url, "--port", "0", *map(str, flags)]
+    command = [*COMMAND, "gateway", "--url", url, "--port=0", "--drain-seconds=0", *map(str, flags)]
     with (
         TemporaryFile("a+") as log,
         subprocess.Popen(
@@ -36,7 +36,8 @@ def gateway(url, *flags, **settings):
             assert ready, read_log()
             yield SimpleNamespace(process=process, url=ready.split()[-1], log=read_log)
         finally:
-            process.kill()
+            process.terminate()
+        process.wait()
         assert "Traceback" not in read_log()
 
 

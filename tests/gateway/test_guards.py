@@ -161,7 +161,7 @@ def test_with_no_server_it_says_so_and_not_where():
 
 
 def test_a_signal_lets_a_session_finish(server):
-    with gateway(server.url) as api, sdk(api.url) as client:
+    with gateway(server.url, "--drain-seconds", 30) as api, sdk(api.url) as client:
         with connect(client) as connection:
             append(connection, (data := pcm(CLIPS[1]))[:60_000])
             api.process.terminate()

@@ -161,7 +161,7 @@ def test_it_asks_for_the_secret_and_says_when_the_server_has_gone(browser, serve
         page.keyboard.type(secret)
         page.get_by_role("button", name="Start speaking").click()
         expect(page.locator(".word").first).to_be_visible()
-        api.process.kill()
+        api.process.terminate()
         expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
         expect(page.get_by_role("button", name="Start speaking")).to_be_visible()
         assert text_of(page).startswith("he")

@@ -22,7 +22,7 @@ FORMATS = "json", "text", "srt", "vtt", "verbose_json", "diarized_json"
 
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("audio") / "talk.m4a", TWO_TURNS)
+    return write(tmp_path_factory.mktemp("audio") / "talk.mp3", TWO_TURNS)
 
 
 @pytest.fixture(scope="module")
