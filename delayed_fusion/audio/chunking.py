@@ -24,23 +24,32 @@ class Chunker:
         self._pauses: deque[int] = deque()
         self._held: list[Floats] = []  # The samples from `_start` to `_received`.
         self._start = self._received = 0
+        self._unheard: list[Floats] = []  # The last samples, which the detector has not had.
+        self._next_look = 0  # No chunk can end before this position.
 
     @property
     def is_paused(self) -> bool:
+        self._listen()
         return bool(self._detector and self._detector.is_paused)
 
     @property
     def sound_began(self) -> int:
         """The position at which the last pause ended."""
+        self._listen()
         return self._detector.sound_began if self._detector else 0
 
     def push(self, samples: Floats) -> list[Floats]:
-        """The chunks that `samples` complete."""
+        """The chunks that `samples` complete. Small pieces are looked at several at a time."""
         self._held.append(samples)
+        self._unheard += [samples] if self._detector else []
         self._received += len(samples)
-        if self._detector:
-            self._pauses += (pause + self._delay for pause in self._detector.push(samples))
-        if not (ends := [end - self._start for end in sorted(set(self._ends()))]):
+        if self._received < self._next_look:
+            return []
+        self._listen()
+        ends = [end - self._start for end in sorted(set(self._ends()))]
+        possible = [self._detector.earliest_pause] if self._detector else []
+        self._next_look = min([self._step_end, *self._pauses, *possible])
+        if not ends:
             return []
         *complete, rest = np.split(self.flush(), ends)
         self._held, self._start = [rest], self._received - len(rest)
@@ -51,8 +60,18 @@ class Chunker:
         held, self._held, self._start = self._held, [], self._received
         return np.concatenate([np.empty(0, np.float32), *held])
 
+    @property
+    def _step_end(self) -> int:
+        return math.ceil(round((self._steps + 1) * self._step, 3))
+
+    def _listen(self) -> None:
+        if self._detector and self._unheard:
+            pauses = self._detector.push(np.concatenate(self._unheard))
+            self._pauses += (pause + self._delay for pause in pauses)
+            self._unheard = []
+
     def _ends(self) -> Iterator[int]:
-        while (end := math.ceil(round((self._steps + 1) * self._step, 3))) <= self._received:
+        while (end := self._step_end) <= self._received:
             self._steps += 1
             yield end
         while self._pauses and self._pauses[0] <= self._received:

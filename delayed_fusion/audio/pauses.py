@@ -37,6 +37,12 @@ class PauseDetector:
     def is_paused(self) -> bool:
         return self._quiet_blocks >= self._pause_blocks
 
+    @property
+    def earliest_pause(self) -> int:
+        """No pause that is still to be found lies before this position."""
+        missing = self._pause_blocks - (-1 if self.is_paused else self._quiet_blocks)
+        return self._position + missing * self._block
+
     def push(self, samples: Floats) -> list[int]:
         """Each position in the stream, in samples, at which a pause has become long enough."""
         if len(self._rest):

@@ -1,6 +1,9 @@
 """Takes samples as a caller has them: as an array, or as a microphone's bytes."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from delayed_fusion.arrays import Floats
 from delayed_fusion.audio.container import SIGNATURE
@@ -25,8 +28,7 @@ def as_samples(piece: object) -> Floats:
             "expected mono samples as 16-bit PCM bytes, or as a float or signed integer array"
             f" of shape [n], got {found}"
         )
-    full_scale = np.iinfo(piece.dtype).max + 1 if piece.dtype.kind == "i" else 1
-    return piece.astype(np.float32) / np.float32(full_scale)
+    return _scaled(piece)
 
 
 class Pieces:
@@ -44,4 +46,12 @@ class Pieces:
             raise AudioError("these are a file's bytes, and not PCM: pass them whole, or the file")
         whole = len(data) - len(data) % 2
         self._odd_byte, self._is_first = data[whole:], self._is_first and not data
-        return as_samples(data[:whole])
+        return _scaled(np.frombuffer(data, "<i2", whole // 2))
+
+
+def _scaled(piece: NDArray[Any]) -> Floats:
+    """A copy, so that the caller may use its buffer again."""
+    samples = piece.astype(np.float32)
+    if piece.dtype.kind == "i":
+        samples *= 2.0 ** (1 - 8 * piece.itemsize)
+    return samples

@@ -1,6 +1,7 @@
 """Runs the app under uvicorn, until a signal and then until its clients are done."""
 
 import asyncio
+import gc
 import logging
 import resource
 import socket
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from delayed_fusion_client import Connection
 from delayed_fusion_gateway.app import create_app
@@ -19,6 +21,20 @@ from delayed_fusion_gateway.policy import MAX_MESSAGE_BYTES, Policy
 # A client's pong waits behind the audio that it has sent ahead.
 _PONG_SECONDS = 120
 _CLOSE_SECONDS = 3
+
+
+class _WebSocket(WebSocketsSansIOProtocol):
+    """uvicorn stops reading at each message, and starts again when the app takes it. At twenty
+    messages a second from each client, those system calls cost more than the audio does.
+    """
+
+    def send_receive_event_to_app(self) -> None:
+        if self.read_paused or not self.queue.empty():
+            super().send_receive_event_to_app()
+            return
+        self.read_paused = True  # So that it is not paused for a message that waits alone.
+        super().send_receive_event_to_app()
+        self.read_paused = False
 
 
 class _Server(uvicorn.Server):
@@ -34,6 +50,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        gc.freeze()  # Or each full collection would walk every module, and stall all clients.
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -64,7 +81,7 @@ def run(
         create_app(server, policy, places),
         ssl_certfile=tls[0],
         ssl_keyfile=tls[1],
-        ws="websockets-sansio",
+        ws=_WebSocket,
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_ping_timeout=_PONG_SECONDS,
         ws_per_message_deflate=False,  # It would cost more than all the rest, for audio.

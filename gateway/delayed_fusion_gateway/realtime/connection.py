@@ -1,11 +1,11 @@
 """`/v1/realtime`: one task reads the client's events, and another sends its audio to the server."""
 
 import asyncio
-import binascii
 import time
 from contextlib import suppress
 from math import inf
 
+import pybase64
 import pydantic_core
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
@@ -158,13 +158,17 @@ class _Connection:
 
 
 def _parse(message: str | bytes) -> Json:
-    with suppress(ValueError):
-        if isinstance(event := pydantic_core.from_json(message, allow_inf_nan=False), dict):
-            return event
+    try:
+        event = pydantic_core.from_json(message, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        event = None
+    if isinstance(event, dict):
+        return event
     raise ApiError("a message must be a JSON object, with audio in base64", code="invalid_json")
 
 
 def _audio(event: Json) -> bytes:
-    with suppress(KeyError, TypeError, ValueError):
-        return binascii.a2b_base64(event["audio"], strict_mode=True)
-    raise ApiError("'audio' must be a string in base64", "audio")
+    try:
+        return pybase64.b64decode(event["audio"], validate=True)
+    except (KeyError, TypeError, ValueError):
+        raise ApiError("'audio' must be a string in base64", "audio") from None
