@@ -83,9 +83,9 @@ class StreamDecoder:
         """The answer to a chunk, whose windows are the next in `encodings`."""
         self._language.overheard.add(overheard)
         for window in cut.windows:
-            yield from self._pass_silence(window.silent_until)
+            yield from self._pass_silence(window.silent_until, self._turn_silence)
             yield from self._read(window, (yield from encodings.take()))
-        yield from self._pass_silence(cut.silent_until)
+        yield from self._pass_silence(cut.silent_until, self._turn_silence)
         if cut.ends_turn:
             self._partial = ""
             # A client that ends a turn is told so even if nothing was said.
@@ -98,17 +98,18 @@ class StreamDecoder:
         self._read_until = window.end
         self._encoded_samples += window.end - window.start
         self._alternatives = concatenate(self._alternatives, final.alternatives)
+        if said := [word for word in final.words if script.has_sound(word.word)]:
+            self._spoken_until, self._end_of_turn = said[-1].end, False
         if final.words:
-            self._spoken_until, self._end_of_turn = final.words[-1].end, False
             self._words += yield from self._writer.push(final.words)
         if window.closes:
             self._writer.end_window(window.end / SAMPLE_RATE)
         if not self._partial:
-            yield from self._pass_silence(window.end)
+            yield from self._pass_silence(window.end, window.pause_seconds(self._turn_silence))
         elif final.words:
             self._words += self._writer.release()
 
-    def _pass_silence(self, until: int) -> Task[None]:
+    def _pass_silence(self, until: int, turn_silence: float) -> Task[None]:
         """No word but the final ones lies before the sample `until`."""
         if until < self._read_until:
             return
@@ -116,7 +117,7 @@ class StreamDecoder:
         if self._spoken_until is None:
             return
         silence = until / SAMPLE_RATE - self._spoken_until
-        if silence >= self._turn_silence:
+        if silence >= turn_silence:
             yield from self._end_turn()
         elif silence >= FLUSH_SECONDS:
             self._words += yield from self._writer.flush()

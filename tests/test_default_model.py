@@ -90,3 +90,8 @@ def test_bursts_of_noise_and_a_tune_give_no_words(live, default):
     notes = [np.sin(2 * np.pi * hertz * time) * np.exp(-4 * time) for hertz in (440, 554, 659)]
     sound = np.concatenate([burst, *notes, burst]).astype(np.float32) / 5
     assert default.transcribe(sound, Options(stream=live)).text == ""
+
+
+def test_a_mark_that_comes_late_does_not_end_a_turn_again(default):
+    updates = default.stream(np.append(CLIPS[3], silence(3)), Options(turn_silence=0.5))
+    assert [bool(update.text) for update in updates if update.end_of_turn] == [True]

@@ -33,13 +33,15 @@ class Joined(NamedTuple):
 
 
 class Joiner:
-    """Follows one stream's windows. `pause_seconds` without a letter end a phrase."""
+    """Follows one stream's windows. A phrase ends after `pause_seconds` with no letter, or with a turn."""
 
-    def __init__(self, spec: AcousticSpec, pause_seconds: float) -> None:
+    def __init__(
+        self, spec: AcousticSpec, pause_seconds: float, turn_silence: float = math.inf
+    ) -> None:
         self._spec = spec
         self._compared = round(_COMPARED_SECONDS / spec.frame_seconds)
         self._drift = round(_DRIFT_SECONDS / spec.frame_seconds)
-        self._pause = max(2, math.ceil(pause_seconds / spec.frame_seconds))
+        self._pause_seconds, self._turn_silence = pause_seconds, turn_silence
         self._seam = 0  # The search has had the frames before this one.
         self._before: list[Run] = []  # The last labels that it has had.
         self._after: list[Run] = []  # What the last window saw past the seam.
@@ -61,12 +63,14 @@ class Joiner:
 
         letters = (run.end for run in runs if spec.vocabulary.is_spoken[run.label])
         spoken_until = max(letters, default=first)
-        paused = end - spoken_until >= self._pause
+        seconds = min(self._pause_seconds, window.pause_seconds(self._turn_silence))
+        pause = max(2, math.ceil(seconds / spec.frame_seconds))
+        paused = end - spoken_until >= pause
         limit = min(end, window.trusted_end // spec.frame_samples)
         if window.closes:
             seam = end
         elif paused:  # The silence is all the look-ahead that the last word needs.
-            seam = max(resume, limit - self._drift, spoken_until + self._pause // 2)
+            seam = max(resume, limit - self._drift, spoken_until + pause // 2)
         else:
             seam = self._quiet_frame(frames, first, resume, limit)
         taken = self._before + [run for run in runs if resume <= run.start < seam]

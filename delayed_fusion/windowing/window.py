@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from delayed_fusion.arrays import Floats
 from delayed_fusion.options import SAMPLE_RATE
 
+# A model may give no label for this long while a word is being said.
+_SLOW_WORD_SECONDS = 0.8
+
 
 @dataclass(frozen=True)
 class Window:
@@ -13,7 +16,7 @@ class Window:
     The search may take its frames up to `trusted_end`, and the rest is look-ahead. If it
     `closes`, it is trusted to its end, and the next window does not overlap it. It `ends_turn`
     if the client ended the turn or the stream there. `silent_until` is as in `Cut`, at the time
-    when the window was cut.
+    when the window was cut. A live window `ends_loud` if its last moments are not quiet.
     """
 
     start: int
@@ -23,10 +26,15 @@ class Window:
     ends_turn: bool
     silent_until: int
     samples: Floats = field(repr=False, compare=False)
+    ends_loud: bool = False
 
     @property
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
+
+    def pause_seconds(self, turn_silence: float) -> float:
+        """For how long before its end the model must have heard no word, for a turn to end."""
+        return max(turn_silence, _SLOW_WORD_SECONDS) if self.ends_loud else turn_silence
 
 
 @dataclass(frozen=True)

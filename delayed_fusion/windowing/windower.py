@@ -100,9 +100,14 @@ class Windower(ABC):
     def _window(self, end: int, trusted: int, closes: bool, ends_turn: bool) -> Window:
         """The first `end` samples of the held audio, of which the search may take `trusted`."""
         start, samples = self._start, self._audio(self._start + end)
-        return Window(
-            start, start + end, start + trusted, closes, ends_turn, self._silent_until, samples
-        )
+        bounds = start, start + end, start + trusted
+        ends_loud = not closes and self._is_loud(start + end)
+        return Window(*bounds, closes, ends_turn, self._silent_until, samples, ends_loud)
+
+    def _is_loud(self, position: int) -> bool:
+        """Whether a live tick follows less than half of the quiet that ends a turn."""
+        least = self._options.turn_silence / 2
+        return bool(self._pauses and self._pauses.quiet_seconds(position) < least)
 
     def _drop(self, samples: int) -> None:
         """Forget the oldest audio. Whole frames only, so that all windows share one frame grid."""

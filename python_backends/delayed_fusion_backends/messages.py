@@ -33,7 +33,7 @@ class CutMessage(BaseModel):
     overheard: list[Word]
     made_at: float
     cut: tuple[int, int, int, bool, bool]
-    windows: list[tuple[int, int, int, bool, bool, int]]
+    windows: list[tuple[int, int, int, bool, bool, int, bool]]
 
 
 def pack_cut(cut: Cut, key: bytes, **fields: Any) -> tuple[str, Floats]:
@@ -45,7 +45,7 @@ def pack_cut(cut: Cut, key: bytes, **fields: Any) -> tuple[str, Floats]:
     text = CutMessage(
         cut=(cut.index, cut.received, cut.silent_until, cut.ends_turn, cut.last),
         windows=[
-            (w.start, w.end, w.trusted_end, w.closes, w.ends_turn, w.silent_until)
+            (w.start, w.end, w.trusted_end, w.closes, w.ends_turn, w.silent_until, w.ends_loud)
             for w in cut.windows
         ],
         **fields,
@@ -68,7 +68,9 @@ def unpack_cut(signed: bytes, samples: Floats, key: bytes) -> tuple[CutMessage, 
         raise RequestError(f"CUT must come from the frontend: call {MODEL!r}")
     message = CutMessage.model_validate_json(text)
     first = min((start for start, *_ in message.windows), default=0)
-    windows = (Window(*w, samples[w[0] - first : w[1] - first]) for w in message.windows)
+    windows = (
+        Window(*w[:-1], samples[w[0] - first : w[1] - first], w[-1]) for w in message.windows
+    )
     index, received, silent_until, ends_turn, last = message.cut
     return message, Cut(index, received, tuple(windows), silent_until, ends_turn, last)
 

@@ -205,3 +205,15 @@ def test_a_word_that_begins_at_the_end_of_a_pause_is_left_to_the_next_window():
     joined = Joiner(SPEC, 0.8).join(window, Frames.of(np.log(probabilities)))
     assert joined.paused and joined.frames.best.tolist() == path.tolist()
     assert joined.frames.log_probs_of(2)[-1] == IMPOSSIBLE
+
+
+@pytest.mark.parametrize(("gap_loudness", "turns"), [(0.1, 1), (1e-3, 2)])
+def test_a_short_turn_silence_does_not_end_a_turn_within_a_slow_word(gap_loudness, turns):
+    """No label comes for 0.64 s, and a step ends near the end of that."""
+    path = np.array([1, 2] * 9 + [0] * 8 + [3, 4] * 6 + [0] * 25)
+    loudness = np.where(path > 0, 0.1, 1e-3) * np.resize([1, 0.3, 0.3], len(path))
+    loudness[18:26] = gap_loudness
+    frames = (np.random.default_rng(0).normal(size=(len(path), FRAME)).T * loudness).T.astype("f4")
+    frames[:, 0] = path / 1e4
+    found = updates(frames.ravel(), Options(stream=True, turn_silence=0.35, fusion="none"), 800)
+    assert sum(update.end_of_turn for update in found) == turns

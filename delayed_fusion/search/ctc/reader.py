@@ -32,7 +32,7 @@ class FrameReader:
         self._spec, self._options, self._language = spec, options, language
         self._last_spoken = -np.inf  # The last frame in which the search has had a sound.
         pause = spec.context.lookahead_seconds(options) + PHRASE_END_SECONDS
-        self._joiner = Joiner(spec, min(pause, options.turn_silence) if options.stream else pause)
+        self._joiner = Joiner(spec, pause, options.turn_silence if options.stream else np.inf)
 
     def read(self, window: Window, encoded: Encoded) -> Task[Reading]:
         judged = self._joiner.spoken_frames(window)
