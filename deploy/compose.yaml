@@ -1,10 +1,11 @@
-# Two replicas behind nginx, on GPUs 0 and 1: docker compose -f deploy/compose.yaml up
+# Two replicas on GPUs 0 and 1, behind nginx and the gateway:
+# docker compose -f deploy/compose.yaml up
 name: delayed-fusion
 
 x-replica: &replica
-  image: delayed-fusion:0.5.0
+  image: delayed-fusion:0.6.0
   pull_policy: never
-  # The containers' own network. Only the balancer's port is published.
+  # The containers' own network. Only the balancer's and the gateway's ports are published.
   command: ["--host", "0.0.0.0", "--drain-seconds", "60"]
   environment:
     - DELAYED_FUSION_SECRET
@@ -43,6 +44,20 @@ services:
     depends_on:
       replica-1: { condition: service_healthy }
       replica-2: { condition: service_healthy }
+  gateway:
+    image: delayed-fusion:0.6.0
+    pull_policy: never
+    entrypoint: ["delayed-fusion", "gateway"]
+    command: ["--url", "balancer:8001", "--host", "0.0.0.0", "--drain-seconds", "60"]
+    environment:
+      - DELAYED_FUSION_SECRET
+    ports:
+      - "${DELAYED_FUSION_PUBLISH:-127.0.0.1}:8080:8080"
+    healthcheck:
+      test: ["CMD", "python3", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
+    stop_grace_period: 75s
+    restart: unless-stopped
+    depends_on: [balancer]
 
 volumes:
   cache:

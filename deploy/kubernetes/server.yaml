@@ -25,7 +25,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: server
-          image: delayed-fusion:0.5.0 # Push the image, and put its name here.
+          image: delayed-fusion:0.6.0 # Push the image, and put its name here.
           # A pod sees all of its node's cores, so the processes are counted here, for the request below.
           args: ["--host", "0.0.0.0", "--drain-seconds", "120",
                  "--frontend-instances", "3", "--search-instances", "8"]

@@ -14,13 +14,14 @@ import yaml
 
 from delayed_fusion_cli.triton.installation import MODELS_ENVIRONMENT
 from delayed_fusion_client import Client
-from tests.helpers import CLIPS, ROOT, SMALL_ASR, TEXTS, errors, needs
+from tests.gateway.helpers import sdk
+from tests.helpers import CLIPS, FILES, ROOT, SMALL_ASR, TEXTS, errors, needs
 from tests.serving.helpers import ANY_PORTS
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 COMPOSE = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())
 MANIFESTS = {
-    document["kind"]: document
+    (path.stem, document["kind"]): document
     for path in (ROOT / "deploy/kubernetes").glob("*.yaml")
     for document in yaml.safe_load_all(path.read_text())
 }
@@ -35,7 +36,7 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     lint = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
     subprocess.run([*lint, ROOT / "deploy/compose.yaml"], check=True)
     ports = [port for service in COMPOSE["services"].values() for port in service.get("ports", [])]
-    assert ports == ["${DELAYED_FUSION_PUBLISH:-127.0.0.1}:8001:8001"]
+    assert ports == [f"${{DELAYED_FUSION_PUBLISH:-127.0.0.1}}:{n}:{n}" for n in (8001, 8080)]
 
 
 def test_each_replica_has_a_gpu_of_its_own():
@@ -44,8 +45,10 @@ def test_each_replica_has_a_gpu_of_its_own():
     assert [device["device_ids"] for device in devices] == [["0"], ["1"]]
 
 
-def test_draining_has_time_to_finish():
-    pod, replica = MANIFESTS["Deployment"]["spec"]["template"]["spec"], COMPOSE["x-replica"]
+@pytest.mark.parametrize(("file", "service"), [("server", "replica-1"), ("gateway", "gateway")])
+def test_draining_has_time_to_finish(file, service):
+    pod = MANIFESTS[file, "Deployment"]["spec"]["template"]["spec"]
+    replica = COMPOSE["services"][service]
     for arguments, grace in (
         (pod["containers"][0]["args"], pod["terminationGracePeriodSeconds"]),
         (replica["command"], int(replica["stop_grace_period"].rstrip("s"))),
@@ -55,7 +58,7 @@ def test_draining_has_time_to_finish():
 
 def test_the_scaling_rule_uses_metrics_that_the_server_has(server):
     rules = yaml.safe_load((ROOT / "deploy/prometheus-adapter.yaml").read_text())["rules"]["custom"]
-    scaled = MANIFESTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    scaled = MANIFESTS["scaling", "HorizontalPodAutoscaler"]["spec"]["metrics"]
     assert [m["pods"]["metric"]["name"] for m in scaled] == [rule["name"]["as"] for rule in rules]
     queries = " ".join(rule["metricsQuery"] + rule["seriesQuery"] for rule in rules)
     assert set() < set(re.findall(r"delayed_fusion_(\w+)", queries)) <= set(server.metrics())
@@ -85,14 +88,20 @@ def test_the_images_install_step_and_entry_point_run_in_a_clean_environment(tmp_
     )
     assert entry[0] == "/opt/nvidia/nvidia_entrypoint.sh"  # Which only the image has.
     here = ["--device", "cpu", "--backend", "onnxruntime", "--asr", SMALL_ASR, *ANY_PORTS]
+    here += ["--api-port", "0"]
     with subprocess.Popen([*entry[1:], *here], stdout=subprocess.PIPE, text=True, **clean) as serve:
         try:
-            url, port = re.match(
-                r"Ready: gRPC on (\S+),.*:(\d+)$", serve.stdout.readline()
+            url, port, api = re.match(
+                r"Ready: gRPC on (\S+),.*:(\d+), the page and the API on (\S+)",
+                serve.stdout.readline(),
             ).groups()
             subprocess.run([part.replace("8002", port) for part in health], check=True, **clean)
             with Client(url) as client:
                 assert errors(TEXTS[1], client.transcribe(CLIPS[1]).text) <= 1
+            with urlopen(api) as page, sdk(api) as openai:
+                assert b"Start speaking" in page.read()
+                create = openai.audio.transcriptions.create
+                assert errors(TEXTS[1], create(model="any", file=FILES[1]).text) <= 1
         finally:
             serve.terminate()
     assert serve.returncode == 0

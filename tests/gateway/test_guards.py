@@ -1,5 +1,6 @@
 """Who gets in, the limits, and what clients that leave and servers that go cost."""
 
+import asyncio
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import ssl
 import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import httpx2
@@ -15,11 +17,14 @@ import openai as errors_of
 import psutil
 import pytest
 import trustme
+from starlette.requests import Request
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as open_socket
 
 from delayed_fusion_cli.engines import SECRET_VARIABLE
 from delayed_fusion_export import Recipe, cached_export
+from delayed_fusion_gateway import form
+from delayed_fusion_gateway.errors import ApiError
 from tests.audio.helpers import write
 from tests.gateway.helpers import append, connect, gateway, pcm, pieces, sdk, until
 from tests.helpers import CLIPS, FILES, SMALL_ASR, TEXTS, errors, run, silence
@@ -46,20 +51,19 @@ def handshake_status(url, **settings):
 @contextmanager
 def upload_begun(url, data, length=None, stream=False):
     """It has been sent whole, unless `length` promises more."""
-    form = httpx2.Request("POST", url, data={"stream": stream}, files={"file": data})
-    headers = {**form.headers, "content-length": str(length or len(form.read()))}
+    request = httpx2.Request("POST", url, data={"stream": stream}, files={"file": data})
+    headers = {**request.headers, "content-length": str(length or len(request.read()))}
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
-        connection.request("POST", UPLOAD, form.read()[: length and -100], headers)
+        connection.request("POST", UPLOAD, request.read()[: length and -100], headers)
         yield connection
 
 
 def nameless_files(process):
-    links = (f"/proc/{process.pid}/fd/{n}" for n in os.listdir(f"/proc/{process.pid}/fd"))  # noqa: PTH208
-    found = []
-    for link in links:
+    count = 0
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(OSError):
-            found += [link] * os.readlink(link).endswith("(deleted)")  # noqa: PTH115
-    return len(found)
+            count += link.readlink().name.endswith("(deleted)")
+    return count
 
 
 @pytest.fixture(scope="module")
@@ -106,9 +110,9 @@ def test_the_operator_can_allow_a_page(small):
 def test_a_large_upload_is_refused_before_it_is_read(small):
     with upload_begun(small.url, b"a" * 1000, length=2**30) as connection:
         assert connection.getresponse().status == 413
-    form = httpx2.Request("POST", small.url, files={"file": bytes(2**21)})
-    kind = {"content-type": form.headers["content-type"]}
-    unstated = httpx2.post(small.url + UPLOAD, content=iter([form.read()]), headers=kind)
+    request = httpx2.Request("POST", small.url, files={"file": bytes(2**21)})
+    kind = {"content-type": request.headers["content-type"]}
+    unstated = httpx2.post(small.url + UPLOAD, content=iter([request.read()]), headers=kind)
     assert "limit of 1 MiB" in unstated.json()["error"]["message"]
 
 
@@ -226,3 +230,17 @@ def test_serve_runs_it_beside_triton_with_tls_and_the_secret(tmp_path):
         process.terminate()
         assert process.wait(60) == 0
         assert not any(child.is_running() for child in started)
+
+
+def test_a_body_that_trickles_is_given_up(monkeypatch):
+    async def trickle():
+        await asyncio.sleep(0.02)
+        return {"type": "http.request", "body": b"a", "more_body": True}
+
+    async def read():
+        async for _ in form.body_of(Request({"type": "http", "headers": []}, trickle), 500):
+            pass
+
+    monkeypatch.setattr(form, "STALL_SECONDS", 0.2)
+    with pytest.raises(ApiError, match="stalled"):
+        asyncio.run(read())

@@ -136,6 +136,7 @@ BAD_EVENTS = [
     ("[]", "JSON object"),
     ('{"type": "\\ud800"}', "JSON object"),
     (b"\0\1", "JSON object"),
+    (json.dumps([0] * 10**6), "limit of 1 MiB"),
     ({"type": "response.create"}, "response.create"),
     ({"type": "input_audio_buffer.append"}, "base64"),
     ({"type": "input_audio_buffer.append", "audio": "é!"}, "base64"),

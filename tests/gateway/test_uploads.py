@@ -17,6 +17,7 @@ from tests.audio.helpers import delayed, together, write
 from tests.gateway.helpers import TWO_TURNS, async_sdk, of, strictly
 from tests.helpers import CLIPS, FILES, SMALL_ASR, TEXTS, errors
 
+WORD = {"word": "a", "start": 0, "end": 1}
 FORMATS = "json", "text", "srt", "vtt", "verbose_json", "diarized_json"
 
 
@@ -183,8 +184,9 @@ def test_a_cut_off_file_is_an_error_that_has_the_text_before_the_cut(create, tmp
         ("audio/transcriptions", {"files": [("prompt", (None, "a" * 10**5))] * 11}, 413),
         ("audio/translations", {}, 404),
         ("models", {}, 405),
+        ("documents", {"json": {"format": "srt", "words": [WORD] * 3001}}, 400),
         ("documents", {"content": b"{"}, 400),
-        ("documents", {"json": {"format": "srt", "words": [{"word": "a\n\nb"}]}}, 400),
+        ("documents", {"json": {"format": "srt", "words": [WORD | {"word": "a\n\nb"}]}}, 400),
     ],
 )
 def test_a_malformed_request_gets_an_error_in_openais_shape(api, path, request_, status):

@@ -45,7 +45,11 @@ export function caption(api, microphone, hints, on, signal) {
       const event = JSON.parse(data);
       handlers[event.type]?.(event);
     };
-    socket.onclose = () => reject(new Error(GONE));
+    // A browser does not tell why a handshake was refused, but a plain request meets the same.
+    socket.onclose = () => api.document([], "text").then(() => reject(new Error(GONE)), reject);
     signal.onabort = () => reject(signal.reason);
-  }).finally(() => socket.close());
+  }).finally(() => {
+    socket.onclose = null;
+    socket.close();
+  });
 }

@@ -95,7 +95,7 @@ class Config:
         return replace(
             self,
             format=given.format or self.format,
-            transcription=Transcription.model_validate(hints),
+            transcription=Transcription(**{k: v for k, v in hints.items() if v is not None}),
             turn_detection=given.turn_detection if sets_turns else self.turn_detection,
             include=frozenset(session.include or ()) if sets_include else self.include,
         )

@@ -9,10 +9,17 @@ import pybase64
 import pydantic_core
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from delayed_fusion.options import Options
+from delayed_fusion.options import MAX_JSON_BYTES, Options
 from delayed_fusion.wire import QUIET_SECONDS
 from delayed_fusion_client import AsyncSession
-from delayed_fusion_gateway.errors import REFUSALS, ApiError, Refusal, as_api_error, unsupported
+from delayed_fusion_gateway.errors import (
+    REFUSALS,
+    ApiError,
+    Refusal,
+    as_api_error,
+    too_large,
+    unsupported,
+)
 from delayed_fusion_gateway.formats import Json
 from delayed_fusion_gateway.places import Place, Places
 from delayed_fusion_gateway.realtime.buffer import Chunk, InputBuffer, Stream
@@ -24,6 +31,7 @@ from delayed_fusion_gateway.upstream import Upstream
 _BACKLOG_CHUNKS = 300
 # A long message is taken this much at a time, so that other connections get their turns.
 _SLICE_BYTES = 2**17
+_MOST_COMMAS_BESIDE_AUDIO = 100
 _SUBPROTOCOL = "realtime"
 _TRY_AGAIN_LATER, _INTERNAL_ERROR, _POLICY_VIOLATION = 1013, 1011, 1008
 
@@ -74,7 +82,7 @@ class _Connection:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             event: Json = {}
             try:
-                event = _parse(message.get("text") or message.get("bytes") or "")
+                event = _parse(message.get("text") or "")
                 await self._handle(event, place)
             except REFUSALS as error:
                 await self._refuse(error, event.get("event_id"))
@@ -157,14 +165,19 @@ class _Connection:
         await self._socket.send_text(text)
 
 
-def _parse(message: str | bytes) -> Json:
+def _parse(message: str) -> Json:
+    """Only audio may be long. It is one string, and megabytes of small values are slow to parse."""
+    if len(message) > MAX_JSON_BYTES and message.count(",") > _MOST_COMMAS_BESIDE_AUDIO:
+        raise too_large("an event other than audio", MAX_JSON_BYTES)
     try:
         event = pydantic_core.from_json(message, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
         event = None
     if isinstance(event, dict):
         return event
-    raise ApiError("a message must be a JSON object, with audio in base64", code="invalid_json")
+    raise ApiError(
+        "a message must be a JSON object as text, with audio in base64", code="invalid_json"
+    )
 
 
 def _audio(event: Json) -> bytes:
