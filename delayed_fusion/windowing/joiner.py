@@ -33,7 +33,7 @@ class Joined(NamedTuple):
 
 
 class Joiner:
-    """Follows one stream's windows. A phrase ends after `pause_seconds` with no letter, or with a turn."""
+    """Follows one stream's windows. `pause_seconds` with no letter end a phrase, as a turn does."""
 
     def __init__(
         self, spec: AcousticSpec, pause_seconds: float, turn_silence: float = math.inf
