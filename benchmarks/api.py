@@ -144,7 +144,7 @@ async def by_grpc(url: str, streams: int, seconds: int) -> list[float]:
 
 
 @app.command()
-def live(streams: list[int] = (100, 250, 500), seconds: int = 20, frame_ms: int = 50) -> None:
+def live(streams: list[int] = (100, 200, 250, 300), seconds: int = 15, frame_ms: int = 50) -> None:
     row("Streams", "gRPC, ms at 50% and 95%", "WebSocket", "Added at 95%", "Gateway's cores")
     with echo_server() as server, gateway(server) as (url, process):
         for count in streams:

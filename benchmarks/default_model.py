@@ -1,4 +1,4 @@
-"""Granite beside Parakeet and beside its own stock model, through the server, for docs/results.md.
+"""Granite beside Parakeet and beside its own stock model, through the server, for docs/accuracy.md.
 
     python benchmarks/default_model.py english|languages|written|nonspeech|live SPEECH
 
