@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import constants
 from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, logging
 
 from delayed_fusion.errors import ModelError, first_line
+
+# A timeout that is meant as "for ever" would overflow when the hub's client connects.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 @contextmanager
