@@ -8,7 +8,7 @@ from pathlib import Path
 import kaldialign
 import numpy as np
 import typer
-from common import PARAKEET, WAV2VEC2, dataset, row, transcribe
+from common import PARAKEET, WAV2VEC2, dataset, long_file, row, transcribe
 from scipy.stats import mannwhitneyu
 
 from delayed_fusion import Options, Recognizer, Word
@@ -31,10 +31,6 @@ def aligned(reference: str, words: tuple[Word, ...]) -> Pairs:
     return [(expected, next(heard) if found else None) for expected, found in pairs]
 
 
-def long_file(speech: Path, split: str):
-    return next(u for u in dataset(speech, "long") if u.audio.name.startswith(split))
-
-
 @app.command()
 def times(speech: Path, split: str = "test") -> None:
     """Parakeet's word times less wav2vec2's, in ms, for the words that both heard alike."""
@@ -42,9 +38,7 @@ def times(speech: Path, split: str = "test") -> None:
     for asr in (PARAKEET, WAV2VEC2):
         with open_bench(None, None, Recipe(asr=asr)) as bench:
             heard.append(
-                bench.engine.transcribe(
-                    long_file(speech, split).audio, Options(fusion="none")
-                ).words
+                bench.engine.transcribe(long_file(speech, split)[0], Options(fusion="none")).words
             )
     first = iter(heard[0])
     pairs = [

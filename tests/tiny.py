@@ -9,6 +9,8 @@ import tokenizers
 import torch
 import transformers
 
+import delayed_fusion.hub  # noqa: F401 - It sets up the hub's client.
+
 SENTENCES = [
     "he was not an ill disposed young man",
     "he might even have been made amiable himself",
