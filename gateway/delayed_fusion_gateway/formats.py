@@ -71,7 +71,7 @@ def logprobs(words: Iterable[Word], follows_text: bool = False) -> list[Json]:
 
 
 def timed_words(words: Iterable[Word]) -> list[Json]:
-    return [{name: getattr(word, name) for name in Word.__slots__} for word in words]
+    return list(map(asdict, words))
 
 
 def _timed(transcript: Transcript, fields: Fields) -> Json:

@@ -1,7 +1,6 @@
 """The fields that an upload and a Realtime session have in common, as our options."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -25,10 +24,10 @@ class Hints(BaseModel):
 
     def options(self, reserved: Collection[str]) -> Options:
         """What is left out or empty keeps the server's default. The API sets those `reserved`."""
-        fields: dict[str, Any] = dict(self.model_extra or {})
+        fields = self.model_extra or {}
         for name in fields.keys() & reserved:
             raise unsupported(name, "it does not apply to this endpoint")
-        options = Options(**{name: value for name, value in fields.items() if value is not None})
+        options = Options(**fields)
         if self.prompt:
             options = Options(context=f"{options.context} {self.prompt}").over(options)
         if self.keywords:

@@ -30,6 +30,9 @@ class _Item:
     def event(self, kind: str, **fields: object) -> Json:
         return {"type": f"{_TRANSCRIPTION}.{kind}", "item_id": self.id, "content_index": 0} | fields
 
+    def speech(self, change: str, **time: int) -> Json:
+        return {"type": f"{_BUFFER}.speech_{change}", "item_id": self.id, **time}
+
 
 class Items:
     def __init__(self) -> None:
@@ -46,7 +49,7 @@ class Items:
             if (words or update.partial) and (detection := chunk.config.turn_detection):
                 start = _onset(chunk, words) - detection.prefix_padding_ms / 1000
                 self._item = _Item(max(self._ended_at, start), detected=True)
-                yield self._speech("started", audio_start_ms=round(1000 * self._item.start))
+                yield self._item.speech("started", audio_start_ms=round(1000 * self._item.start))
         if not (item := self._item):
             return
         if words:
@@ -74,7 +77,7 @@ class Items:
 
     def _complete(self, item: _Item, end: float, chunk: Chunk) -> Iterator[Json]:
         if item.detected:
-            yield self._speech("stopped", audio_end_ms=round(1000 * end))
+            yield item.speech("stopped", audio_end_ms=round(1000 * end))
         place = {"previous_item_id": self._previous_id}
         yield {"type": f"{_BUFFER}.committed", "item_id": item.id, **place}
         text, usage = text_of(item.words), formats.usage(end - item.start)
@@ -83,10 +86,6 @@ class Items:
             event["logprobs"] = formats.logprobs(item.words)
         yield event
         self._item, self._previous_id, self._ended_at = None, item.id, end
-
-    def _speech(self, change: str, **time: int) -> Json:
-        assert self._item
-        return {"type": f"{_BUFFER}.speech_{change}", "item_id": self._item.id, **time}
 
 
 def _delta(item: _Item, words: list[Word], with_logprobs: bool) -> Json:
