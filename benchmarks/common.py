@@ -27,8 +27,13 @@ def dataset(speech: Path, name: str, every: int = 1) -> list[Utterance]:
     return read_dataset(speech / name / "manifest.jsonl")[::every]
 
 
-def long_file(speech: Path, split: str) -> tuple[Floats, str]:
+def long_utterance(speech: Path, split: str) -> Utterance:
     (found,) = (u for u in dataset(speech, "long") if u.audio.name.startswith(split))
+    return found
+
+
+def long_file(speech: Path, split: str) -> tuple[Floats, str]:
+    found = long_utterance(speech, split)
     return read_audio(found.audio), found.reference
 
 

@@ -4,23 +4,25 @@ Each command starts a real server. With --local it decodes in this process inste
 that make the same windows share the encoder's outputs.
 """
 
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
 import psutil
 import typer
-from common import dataset, long_file, row, transcribe, wer
+from common import dataset, long_file, long_utterance, row, transcribe, wer
 
 from delayed_fusion import Options, Recognizer, Update
 from delayed_fusion.audio import read_audio
 from delayed_fusion.wire import pack_update
 from delayed_fusion_cli.bench import open_bench
-from delayed_fusion_cli.sources import paced
+from delayed_fusion_cli.sources import open_input
 from delayed_fusion_cli.triton.server import Server
 from delayed_fusion_client import Client
 from delayed_fusion_export import Recipe, cached_export
@@ -82,13 +84,12 @@ def latency(
     asr: str = DEFAULT_ASR,
 ) -> None:
     """Paced streams at once, each from its own part of the test file, for each `latency`."""
-    samples, _ = long_file(speech, "test")
-    parts = [part[: seconds * 16000] for part in np.array_split(samples, streams)]
+    paced = open_input(str(long_utterance(speech, "test").audio), threading.Event(), realtime=True)
 
     def listen(index: int, options: Options) -> list[tuple[float, Update]]:
         time.sleep(index * 0.37)
-        pieces, started = np.split(parts[index], 50 * seconds), time.monotonic()
-        return [(time.monotonic() - started, u) for u in client.stream(paced(pieces), options)]
+        part, started = replace(paced, offset=index * seconds, duration=seconds), time.monotonic()
+        return [(time.monotonic() - started, u) for u in client.stream(part, options)]
 
     with open_engine(asr, local=False) as client:
         row("latency", "shown, median", "final, median", "final, 95%", "revised %", "lag at end")

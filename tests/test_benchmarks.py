@@ -25,3 +25,11 @@ def test_the_whole_pipelines_benchmark_runs_at_toy_size_with_no_download():
     assert len(speeds) == 8 and "failed" not in output
     assert all(float(speeds[name]) > 0 for name in speeds if "Triton" not in name)
     assert "Triton, 2 live streams" in speeds
+
+
+def test_every_benchmark_still_finds_what_it_imports():
+    """But for the one that runs inside an earlier release."""
+    names = {path.stem for path in (ROOT / "benchmarks").glob("*.py")} - {"host_0_2_0"}
+    assert "streaming" in names
+    code = f"import {', '.join(sorted(names))}"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT / "benchmarks", check=True)
