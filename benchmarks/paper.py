@@ -57,12 +57,12 @@ def measure_family(speech: Path, family: str, asr: str, axes) -> tuple[list[str]
             systems = ["greedy", "none", "rescore", *DELAYED, *WITH_NLM]
             found = against_first(name, systems)
             rescored = against_first(name, ["rescore", *DELAYED])
-            sections.append(f"### {family} on {name}\n\n{comparison(found, rescored)}")
+            sections.append(f"#### {family} on {name}\n\n{comparison(found, rescored)}")
             verdicts.append((family, name, *verdict(found, rescored)))
         subset = against_first(
             SETS[0], ["greedy", "shallow", "shortest", "adaptive"], SHALLOW_EVERY
         )
-        title = f"### {family} with shallow fusion, on every {SHALLOW_EVERY}th clip of {SETS[0]}"
+        title = f"#### {family} with shallow fusion, on every {SHALLOW_EVERY}th clip of {SETS[0]}"
         sections.append(f"{title}\n\n{comparison(subset, {})}")
 
         for fusion in PLOTTED:
